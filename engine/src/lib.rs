@@ -1,0 +1,3 @@
+//! A dependency engine: write sequential code, run it in parallel.
+
+pub mod parallel;

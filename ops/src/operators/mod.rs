@@ -1,0 +1,1 @@
+//! Attributes, shape rules and declared accesses.
