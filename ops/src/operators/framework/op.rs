@@ -1,0 +1,272 @@
+//! A built operator, and how it runs on blobs.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use smallvec::SmallVec;
+
+use super::{
+    Args, Arguments, Declaration, Generator, InPlace, Inputs, OpError, Operand, Operator,
+    OutputTypes, Outputs, Result, ensure,
+};
+use crate::array::{ArrayType, Blob};
+
+/// Where [`Op::run`] finds an input.
+#[derive(Clone, Copy, Debug)]
+pub enum Input<'a> {
+    /// In a blob that is none of the outputs.
+    Blob(&'a Blob),
+    /// In the output at this position: the operator runs in place.
+    Output(usize),
+}
+
+/// An estimate of the work in one run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// Arithmetic operations.
+    pub flops: u64,
+    /// The size of the inputs and outputs.
+    pub bytes: u64,
+}
+
+/// An operator built from its arguments, for fixed numbers of inputs and outputs. Clones share it.
+#[derive(Clone)]
+pub struct Op {
+    declaration: Arc<Declaration>,
+    operator: Arc<dyn Operator>,
+    inputs: usize,
+    outputs: usize,
+}
+
+type Operands<'a> = SmallVec<[Operand<'a>; 16]>;
+
+/// What stands in for an input while the output that it shares a blob with is written.
+enum Previous {
+    /// The old value, moved out of the blob.
+    Moved(Blob),
+    /// Only the old type: the values are still in the blob.
+    Kept(ArrayType),
+}
+
+impl Op {
+    /// Builds the declared operator, checking its arguments and its numbers of inputs and outputs.
+    pub fn new(
+        declaration: Arc<Declaration>,
+        arguments: Arguments,
+        inputs: usize,
+        outputs: usize,
+    ) -> Result<Self> {
+        declaration.check_counts(inputs, outputs)?;
+        let mut args =
+            Args { declaration: &declaration, given: arguments, counts: (inputs, outputs) };
+        args.check_implemented()?;
+        let operator = (declaration.build)(&mut args)?.into();
+        Ok(Self { declaration, operator, inputs, outputs })
+    }
+
+    /// The operator type's name.
+    pub fn name(&self) -> &'static str {
+        self.declaration.name()
+    }
+
+    /// What the operator type declares.
+    pub fn declaration(&self) -> &Declaration {
+        &self.declaration
+    }
+
+    /// The operator, to ask it for facts.
+    pub fn operator(&self) -> &dyn Operator {
+        &*self.operator
+    }
+
+    /// The operator, if it is an `O`.
+    pub fn downcast_ref<O: Operator>(&self) -> Option<&O> {
+        (self.operator() as &dyn Any).downcast_ref()
+    }
+
+    /// Whether [`run`](Self::run) needs a generator.
+    pub fn is_random(&self) -> bool {
+        self.operator.is_random()
+    }
+
+    /// Whether the same inputs always give the same outputs, and nothing else happens.
+    pub fn is_pure(&self) -> bool {
+        self.declaration.is_pure() && !self.is_random()
+    }
+
+    /// Checks in-place use ahead of a run, given the names (or any other identities) of the blobs.
+    pub fn check_in_place<N: PartialEq>(&self, inputs: &[N], outputs: &[N]) -> Result<()> {
+        for (output, written) in outputs.iter().enumerate() {
+            for (input, read) in inputs.iter().enumerate() {
+                match (read == written, self.declaration.in_place_mode(input, output)) {
+                    (true, None) => return Err(OpError::InPlaceForbidden { input, output }),
+                    (false, Some(InPlace::Required)) => {
+                        return Err(OpError::InPlaceRequired { input, output });
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the shape rule without running.
+    pub fn infer(&self, inputs: &[Operand]) -> Result<OutputTypes> {
+        let mut types = OutputTypes::default();
+        self.infer_into(inputs, &mut types)?;
+        for ty in types.iter().flatten() {
+            ty.bytes()?;
+        }
+        Ok(types)
+    }
+
+    /// Estimates the work of a run on such inputs.
+    pub fn cost(&self, inputs: &[Operand]) -> Result<Cost> {
+        let (types, inputs) = (self.infer(inputs)?, Inputs(inputs));
+        let read = (0..inputs.len()).filter_map(|input| inputs.ty(input).ok());
+        let sizes = read.chain(types.iter().flatten()).map(|ty| Ok(ty.bytes()? as u64));
+        Ok(Cost { flops: self.operator.flops(&inputs, &types)?, bytes: sizes.sum::<Result<_>>()? })
+    }
+
+    /// Runs the operator on the calling thread, which may split loops over its engine's workers.
+    ///
+    /// Outputs keep their storage where it is large enough, so a repeated run allocates nothing. If
+    /// the shape rule fails they are untouched. Any input may be given as [`Input::Output`]; whether
+    /// a net may ask for that is the matter of [`check_in_place`](Self::check_in_place).
+    pub fn run(
+        &self,
+        inputs: &[Input],
+        outputs: &mut [&mut Blob],
+        generator: Option<&mut Generator>,
+    ) -> Result<()> {
+        let count = outputs.len();
+        ensure!(count == self.outputs, "built for {} outputs, but given {count}", self.outputs);
+        let mut types = OutputTypes::default();
+        let mut operands = Operands::new();
+        for input in inputs {
+            let Input::Blob(blob) = input else {
+                return self.run_in_place(inputs, &mut Outputs { blobs: outputs, generator });
+            };
+            operands.push(Operand::Blob(blob));
+        }
+        self.infer_into(&operands, &mut types)?;
+        self.compute(&operands, &types, &mut Outputs { blobs: outputs, generator })
+    }
+
+    fn run_in_place(&self, inputs: &[Input], outputs: &mut Outputs) -> Result<()> {
+        let mut types = OutputTypes::default();
+        {
+            let mut operands = Operands::new();
+            for input in inputs {
+                operands.push(Operand::Blob(match *input {
+                    Input::Blob(blob) => blob,
+                    Input::Output(output) => {
+                        ensure!(output < outputs.len(), "there is no output {output}");
+                        outputs.blobs[output]
+                    }
+                }));
+            }
+            self.infer_into(&operands, &mut types)?;
+        }
+
+        let mut previous = SmallVec::<[Option<Previous>; 4]>::new();
+        for (output, (blob, ty)) in outputs.blobs.iter_mut().zip(types.iter()).enumerate() {
+            previous.push(self.set_aside(inputs, output, blob, ty.as_ref()));
+        }
+        let mut operands = Operands::new();
+        for input in inputs {
+            operands.push(match *input {
+                Input::Blob(blob) => Operand::Blob(blob),
+                Input::Output(output) => match &previous[output] {
+                    Some(Previous::Moved(blob)) => Operand::Blob(blob),
+                    Some(Previous::Kept(ty)) => Operand::Type(ty),
+                    None => unreachable!("an output that is read has been set aside"),
+                },
+            });
+        }
+        let result = self.compute(&operands, &types, outputs);
+        drop(operands);
+        if result.is_err() {
+            for (blob, previous) in outputs.blobs.iter_mut().zip(previous) {
+                if let Some(Previous::Moved(old)) = previous {
+                    **blob = old;
+                }
+            }
+        }
+        result
+    }
+
+    /// Frees `blob` for writing, if it is also an input.
+    #[inline]
+    fn set_aside(
+        &self,
+        inputs: &[Input],
+        output: usize,
+        blob: &mut Blob,
+        new: Option<&ArrayType>,
+    ) -> Option<Previous> {
+        let mut readers =
+            (0..inputs.len()).filter(|&i| matches!(inputs[i], Input::Output(o) if o == output));
+        let mode = self.declaration.in_place_mode(readers.next()?, output);
+        if let (Blob::Array(old), Some(new), None) = (&*blob, new, readers.next()) {
+            let keep = match mode {
+                Some(InPlace::Direct) => old.ty() == new,
+                Some(InPlace::Update | InPlace::Required) => true,
+                Some(InPlace::Allowed) | None => false,
+            };
+            if keep {
+                return Some(Previous::Kept(old.ty().clone()));
+            }
+        }
+        Some(Previous::Moved(mem::take(blob)))
+    }
+
+    #[inline]
+    fn infer_into(&self, inputs: &[Operand], types: &mut OutputTypes) -> Result<()> {
+        let count = inputs.len();
+        ensure!(count == self.inputs, "built for {} inputs, but given {count}", self.inputs);
+        types.add_unknown(self.outputs);
+        self.operator.infer(&Inputs(inputs), types)
+    }
+
+    /// Sizes the outputs, copies in the values that they start with, and runs the operator.
+    #[inline]
+    fn compute(
+        &self,
+        inputs: &[Operand],
+        types: &OutputTypes,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let inputs = Inputs(inputs);
+        let mut has_work = types.is_empty();
+        for (blob, ty) in outputs.blobs.iter_mut().zip(types.iter()) {
+            has_work |= match ty {
+                Some(ty) => !blob.resize_to(ty)?.is_empty(),
+                None => true,
+            };
+        }
+        if !has_work {
+            return Ok(());
+        }
+        for &(input, output, mode) in self.declaration.in_place_pairs() {
+            if let (InPlace::Update | InPlace::Required, Some(source), Some(Some(_))) =
+                (mode, inputs.known(input), types.get(output))
+            {
+                let target = outputs.array(output)?;
+                ensure!(
+                    (source.dtype(), source.len()) == (target.dtype(), target.len()),
+                    "output {output} cannot start as a copy of input {input}"
+                );
+                target.as_bytes_mut().copy_from_slice(source.as_bytes());
+            }
+        }
+        self.operator.run(&inputs, outputs)
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({} -> {})", self.name(), self.inputs, self.outputs)
+    }
+}

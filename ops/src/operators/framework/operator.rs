@@ -1,0 +1,35 @@
+//! The trait that operators implement.
+
+use std::any::Any;
+
+use super::{Inputs, OutputTypes, Outputs, Result};
+
+/// An operator with its arguments parsed. One instance may run for several workspaces at once, so
+/// it keeps no state between runs.
+pub trait Operator: Any + Send + Sync {
+    /// The shape rule: checks the inputs, and sets the type of each output.
+    ///
+    /// It is called before every run, when [`Inputs::known`] gives the values, and also ahead of
+    /// time, when it may not. A type that depends on unknown values is left unset. Every check that
+    /// can fail belongs here, since a failure here leaves the outputs untouched.
+    fn infer(&self, inputs: &Inputs, outputs: &mut OutputTypes) -> Result<()>;
+
+    /// Computes the outputs. Those that [`infer`](Self::infer) set already have their types, and
+    /// hold arbitrary values. It is not called if they are all empty arrays.
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()>;
+
+    /// Roughly how many arithmetic operations a run takes, on inputs that passed
+    /// [`infer`](Self::infer). By default, one for each element written.
+    fn flops(&self, inputs: &Inputs, outputs: &OutputTypes) -> Result<u64> {
+        let _ = inputs;
+        Ok(outputs
+            .iter()
+            .flatten()
+            .fold(0, |sum, ty| sum.saturating_add(ty.shape.elements() as u64)))
+    }
+
+    /// Whether [`run`](Self::run) needs [`Outputs::generator`].
+    fn is_random(&self) -> bool {
+        false
+    }
+}
