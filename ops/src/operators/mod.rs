@@ -47,10 +47,26 @@ pub(crate) mod testing;
 
 mod unary;
 
+mod cells;
+mod conv;
+mod fc;
+mod image;
+mod matmul;
+mod normalization;
+mod pool;
+mod window;
+
 pub use framework::*;
 
 /// Every family of built-in operators, under its heading in the reference.
 const FAMILIES: &[(&str, Declare)] = &[
+    ("Convolution", conv::declare),
+    ("Pooling", pool::declare),
+    ("Fully connected layers", fc::declare),
+    ("Matrix products", matmul::declare),
+    ("Normalisation", normalization::declare),
+    ("Images", image::declare),
+    ("Recurrent cells", cells::declare),
     ("Elementwise functions", unary::declare), //
 ];
 

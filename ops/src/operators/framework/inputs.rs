@@ -124,6 +124,16 @@ impl<'a> Inputs<'a> {
         array.as_slice().map_err(|_| wrong_type(input, array.dtype(), &[T::DTYPE]))
     }
 
+    /// The elements of several inputs.
+    #[inline]
+    pub fn slices<T: Element, const N: usize>(&self, inputs: [usize; N]) -> Result<[&'a [T]; N]> {
+        let mut slices = [&[][..]; N];
+        for (slice, input) in slices.iter_mut().zip(inputs) {
+            *slice = self.slice(input)?;
+        }
+        Ok(slices)
+    }
+
     /// The only element of an input.
     #[inline]
     pub fn scalar<T: Element>(&self, input: usize) -> Result<T> {

@@ -1,0 +1,79 @@
+//! Where a loop is cut into parts for threads.
+
+use std::ops::Range;
+
+use varflow::parallel;
+
+/// The least work worth handing to another thread, in cycles: about two microseconds.
+const LEAST_CYCLES: usize = 6000;
+/// Enough parts that a thread which falls behind holds the others up only briefly.
+const PARTS_PER_THREAD: usize = 8;
+
+/// How many parts a loop of about `cycles` should have.
+pub fn parts_for(cycles: usize) -> usize {
+    if cycles < 2 * LEAST_CYCLES {
+        return 1;
+    }
+    match parallel::threads() {
+        1 => 1,
+        threads => (cycles / LEAST_CYCLES).min(threads * PARTS_PER_THREAD),
+    }
+}
+
+/// `0..len` in parts of nearly equal size that start at multiples of a unit.
+#[derive(Clone, Copy, Debug)]
+pub struct Cuts {
+    len: usize,
+    unit: usize,
+    units: usize,
+    parts: usize,
+}
+
+impl Cuts {
+    /// `parts` parts, or one for each unit if that is fewer.
+    pub fn new(len: usize, unit: usize, parts: usize) -> Self {
+        let unit = unit.max(1);
+        let units = len.div_ceil(unit);
+        Self { len, unit, units, parts: parts.min(units).max(1) }
+    }
+
+    /// One part.
+    pub fn whole(len: usize) -> Self {
+        Self { len, unit: len, units: 1, parts: 1 }
+    }
+
+    /// Parts for the threads at hand, where the whole loop takes about `cycles`.
+    pub fn for_work(len: usize, unit: usize, cycles: usize) -> Self {
+        Self::new(len, unit, parts_for(cycles))
+    }
+
+    /// As few parts as keep each within `most`, rounded up to a unit.
+    pub fn at_most(len: usize, unit: usize, most: usize) -> Self {
+        if len <= most { Self::whole(len) } else { Self::new(len, unit, len.div_ceil(most.max(1))) }
+    }
+
+    /// The number of parts, at least one.
+    pub fn parts(&self) -> usize {
+        self.parts
+    }
+
+    /// One of the parts.
+    #[inline]
+    pub fn part(&self, index: usize) -> Range<usize> {
+        if self.parts == 1 {
+            return 0..self.len;
+        }
+        let start = |index: usize| (index * self.units / self.parts * self.unit).min(self.len);
+        start(index)..start(index + 1)
+    }
+
+    /// The parts in order.
+    pub fn iter(self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.parts).map(move |index| self.part(index))
+    }
+}
+
+/// `range`, moved up by `by`.
+pub fn shifted(range: &Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
+}

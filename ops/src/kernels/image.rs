@@ -1,0 +1,104 @@
+//! Kernels that move the pixels or the channels of images without changing them.
+
+use super::block::Block;
+use super::cuts::Cuts;
+use super::layout::{Images, Order};
+use super::matmul::{Axis, Matrix, copy};
+use super::scratch::Allocated;
+use super::simd::vectorized;
+
+/// Where each row, or each column, of an output comes from.
+pub struct Sources {
+    /// The size of the input.
+    pub input: usize,
+    /// The input position for each output position, or `None` for a constant.
+    pub positions: Vec<Option<usize>>,
+}
+
+/// Builds each of the `images` from its own rows and columns, and from `constant`.
+pub fn remap(
+    images: Images,
+    [rows, cols]: &[Sources; 2],
+    constant: f32,
+    input: &[f32],
+    out: &mut [f32],
+) -> Allocated {
+    let pixel = if images.order == Order::ChannelsLast { images.channels } else { 1 };
+    let follows = |a: &Option<usize>, b: &Option<usize>| a.map(|a| a + 1) == *b;
+    let runs: Vec<_> =
+        cols.positions.chunk_by(follows).map(|run| (run[0], run.len() * pixel)).collect();
+    let (line_in, line_out) = (cols.input * pixel, cols.positions.len() * pixel);
+    let cuts = Cuts::for_work(out.len() / line_out, 1, out.len() / 2);
+    Block::new(out, line_out).for_rows(cuts, |lines, mut out| {
+        for (line, mut out) in lines.zip(out.contiguous().chunks_mut(line_out)) {
+            let (plane, row) = (line / rows.positions.len(), line % rows.positions.len());
+            let Some(row) = rows.positions[row] else {
+                out.fill(constant);
+                continue;
+            };
+            let input = &input[(plane * rows.input + row) * line_in..][..line_in];
+            for &(start, len) in &runs {
+                let run = out.split_off_mut(..len).expect("the runs make up a line");
+                match (start, run) {
+                    (None, run) => run.fill(constant),
+                    // Enlarging a plane gives the shortest runs, which are not worth a call.
+                    (Some(start), [only]) => *only = input[start],
+                    (Some(start), [a, b]) => {
+                        (*a, *b) = (input[start * pixel], input[start * pixel + 1])
+                    }
+                    (Some(start), run) => run.copy_from_slice(&input[start * pixel..][..len]),
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Deals the channels out as cards from `groups` piles: one from each in turn.
+pub fn shuffle_channels(
+    images: Images,
+    groups: usize,
+    input: &[f32],
+    out: &mut [f32],
+) -> Allocated {
+    let Images { batch, channels, pixels, .. } = images;
+    let size = channels / groups;
+    if !images.lie_channels_last() {
+        let rows = Axis::new([(batch, images.each()), (size, pixels), (groups, size * pixels)]);
+        let planes = Matrix { values: input, rows, cols: Axis::new([(pixels, 1)]) };
+        return copy(planes, Block::new(out, pixels));
+    }
+    let mut out = Block::new(out, channels);
+    out.for_rows(Cuts::for_work(out.rows(), 1, input.len() / 2), |band, mut out| {
+        let pixels = out
+            .contiguous()
+            .chunks_mut(channels)
+            .zip(input[band.start * channels..].chunks(channels));
+        vectorized(
+            #[inline(always)]
+            || {
+                for (out, input) in pixels {
+                    if groups == 2 {
+                        interleave(&input[..size], &input[size..], out);
+                        continue;
+                    }
+                    for (group, pile) in input.chunks(size).enumerate() {
+                        out[group..]
+                            .iter_mut()
+                            .step_by(groups)
+                            .zip(pile)
+                            .for_each(|(out, x)| *out = *x);
+                    }
+                }
+            },
+        );
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn interleave(even: &[f32], odd: &[f32], out: &mut [f32]) {
+    for ((pair, even), odd) in out.as_chunks_mut().0.iter_mut().zip(even).zip(odd) {
+        *pair = [*even, *odd];
+    }
+}

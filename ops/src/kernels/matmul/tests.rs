@@ -1,0 +1,92 @@
+use super::*;
+use crate::kernels::block::Finish;
+use crate::kernels::simd::on_each_instruction_set;
+use crate::kernels::testing::{assert_near, noise};
+
+fn reference(left: &[f32], right: &[f32], (rows, cols, depth): (usize, usize, usize)) -> Vec<f32> {
+    let element = |row: usize, col: usize| {
+        (0..depth).map(|k| f64::from(left[row * depth + k] * right[k * cols + col])).sum::<f64>()
+            as f32
+    };
+    (0..rows * cols).map(|index| element(index / cols, index % cols)).collect()
+}
+
+fn transposed(values: &[f32], rows: usize, cols: usize) -> Vec<f32> {
+    (0..rows * cols).map(|index| values[index % rows * cols + index / rows]).collect()
+}
+
+#[test]
+fn every_route_gives_the_same_bits() {
+    let mut shapes = vec![(130, 70, 400), (3, 300, 800), (64, 9, 100), (31, 200, 5), (4, 3, 0)];
+    shapes.extend(
+        (1..=13).flat_map(|rows| [1, 7, 8, 20, 33, 48, 64, 77].map(|cols| (rows, cols, 19))),
+    );
+    on_each_instruction_set(|| {
+        for &shape @ (rows, cols, depth) in &shapes {
+            let (a, b) = (noise(rows * depth, 1), noise(depth * cols, 2));
+            let (a_stored, b_stored) = (transposed(&a, rows, depth), transposed(&b, depth, cols));
+            let lefts =
+                [Matrix::new(&a, rows, depth), Matrix::new(&a_stored, depth, rows).transposed()];
+            let (plain, flipped) =
+                (Matrix::new(&b, depth, cols), Matrix::new(&b_stored, cols, depth));
+            let packed = Packed::new(flipped.transposed()).unwrap();
+            let rights =
+                [Right::Packed(&packed), Right::Plain(plain), Right::Plain(flipped.transposed())];
+            let products = lefts.map(|left| {
+                rights.map(|right| {
+                    let mut out = vec![f32::NAN; rows * cols];
+                    multiply(left, right, Block::new(&mut out, cols)).unwrap();
+                    out
+                })
+            });
+            assert_near(&products[0][0], &reference(&a, &b, shape), 1e-4, shape);
+            assert!(
+                products.as_flattened().iter().all(|other| *other == products[0][0]),
+                "{shape:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn finishing_touches_only_the_block() {
+    on_each_instruction_set(|| {
+        for shape @ (rows, cols, depth) in [(9, 21, 500), (16, 100, 30)] {
+            let (a, b) = (noise(rows * depth, 1), noise(depth * cols, 2));
+            let (scale, bias, residual) = (noise(cols, 3), noise(cols, 4), noise(rows * cols, 5));
+            let (stride, product) = (cols + 5, reference(&a, &b, shape));
+            let finished = |index: usize| match (index / stride, (index % stride).wrapping_sub(2)) {
+                (row, col) if col < cols => {
+                    let at = row * cols + col;
+                    (product[at] * scale[col] + bias[col] + residual[at]).clamp(0.0, 2.0)
+                }
+                _ => -7.0,
+            };
+            let expected: Vec<_> = (0..rows * stride).map(finished).collect();
+
+            let stored = transposed(&b, depth, cols);
+            let right = Matrix::new(&stored, cols, depth).transposed();
+            let (scale, bias, residual) = (Some(&*scale), Some(&*bias), Some((&*residual, cols)));
+            let finish = Finish { scale, bias, residual, clamp: Some((0.0, 2.0)) };
+            for right in [Right::Plain(right), Right::Packed(&Packed::new(right).unwrap())] {
+                let mut out = vec![-7.0; rows * stride];
+                let mut whole = Block::new(&mut out, stride);
+                let part = whole.part(0..rows, 2..2 + cols).finished_by(finish);
+                multiply(Matrix::new(&a, rows, depth), right, part).unwrap();
+                assert_near(&out, &expected, 1e-4, shape);
+            }
+        }
+    });
+}
+
+#[test]
+fn copies_transpose() {
+    on_each_instruction_set(|| {
+        for (rows, cols) in [(1, 1), (3, 50), (8, 8), (9, 17), (70, 300), (300, 5)] {
+            let (values, mut out) = (noise(rows * cols, 1), vec![0.0; rows * cols]);
+            copy(Matrix::new(&values, rows, cols).transposed(), Block::new(&mut out, rows))
+                .unwrap();
+            assert_eq!(out, transposed(&values, rows, cols), "{rows} × {cols}");
+        }
+    });
+}

@@ -1,0 +1,223 @@
+//! Sums and affine maps with one value for each channel, from which normalisations are made.
+
+use std::ops::Range;
+
+use super::block::{Block, CACHE_LINE};
+use super::cuts::Cuts;
+use super::layout::{Images, Order};
+use super::scratch::{Allocated, Scratch};
+use super::simd::vectorized;
+
+/// The running totals that a sum keeps side by side. It is fixed, and so is the sum's order.
+const LANES: usize = 32;
+/// The rows that are summed before their total joins the others, which also limits rounding.
+const SUMMED_ROWS: usize = 256;
+
+/// Combines `term` of each pair of elements, in an order that vectorises.
+#[inline(always)]
+pub fn fold_lanes<T: Copy, S: Copy>(
+    a: &[T],
+    b: &[T],
+    start: S,
+    term: impl Fn(T, T) -> S,
+    combine: impl Fn(S, S) -> S,
+) -> S {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut totals = [start; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            totals[lane] = combine(totals[lane], term(a[lane], b[lane]));
+        }
+    }
+    for ((total, a), b) in totals.iter_mut().zip(a_rest).zip(b_rest) {
+        *total = combine(*total, term(*a, *b));
+    }
+    for half in [16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            totals[lane] = combine(totals[lane], totals[lane + half]);
+        }
+    }
+    totals[0]
+}
+
+/// An array seen as `outer` × `count` × `inner`, with its channels in the middle.
+#[derive(Clone, Copy, Debug)]
+pub struct Channels {
+    /// The elements before the channels' dimension.
+    pub outer: usize,
+    /// The number of channels.
+    pub count: usize,
+    /// The elements after it.
+    pub inner: usize,
+}
+
+impl From<Images> for Channels {
+    fn from(Images { batch, channels: count, pixels, order }: Images) -> Self {
+        match order {
+            Order::ChannelsFirst => Self { outer: batch, count, inner: pixels },
+            Order::ChannelsLast => Self { outer: batch * pixels, count, inner: 1 },
+        }
+    }
+}
+
+impl Channels {
+    /// The elements of one channel.
+    pub fn each(&self) -> usize {
+        self.outer * self.inner
+    }
+
+    /// Sums each channel.
+    pub fn sum(&self, x: &[f32], out: &mut [f32]) -> Allocated {
+        self.sum_terms(x, x, &Scratch::zeros(self.count)?, out, |x, _, _| x)
+    }
+
+    /// Sums `a * (b - center)` over each channel.
+    pub fn sum_products(&self, a: &[f32], b: &[f32], center: &[f32], out: &mut [f32]) -> Allocated {
+        self.sum_terms(a, b, center, out, |a, b, center| a * (b - center))
+    }
+
+    /// Computes each channel's mean and biased variance.
+    pub fn moments(&self, x: &[f32], mean: &mut [f32], variance: &mut [f32]) -> Allocated {
+        self.sum(x, mean)?;
+        mean.iter_mut().for_each(|sum| *sum /= self.each() as f32);
+        self.sum_terms(x, x, mean, variance, |x, _, mean| (x - mean) * (x - mean))?;
+        variance.iter_mut().for_each(|sum| *sum /= self.each() as f32);
+        Ok(())
+    }
+
+    fn sum_terms(
+        &self,
+        a: &[f32],
+        b: &[f32],
+        centers: &[f32],
+        out: &mut [f32],
+        term: impl Fn(f32, f32, f32) -> f32 + Sync,
+    ) -> Allocated {
+        let Self { outer, count, inner } = *self;
+        if inner != 1 {
+            let channels = Cuts::for_work(count, 1, a.len() / 4);
+            return Block::new(out, 1).for_rows(channels, |channels, mut out| {
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for (channel, out) in channels.zip(out.contiguous()) {
+                            let (mut total, center) = (0.0, centers[channel]);
+                            for image in 0..outer {
+                                let start = (image * count + channel) * inner;
+                                let (a, b) = (&a[start..][..inner], &b[start..][..inner]);
+                                total += f64::from(fold_lanes(
+                                    a,
+                                    b,
+                                    0.0,
+                                    |a, b| term(a, b, center),
+                                    |a, b| a + b,
+                                ));
+                            }
+                            *out = total as f32;
+                        }
+                    },
+                );
+                Ok(())
+            });
+        }
+        let mut partial = Scratch::zeros(outer.div_ceil(SUMMED_ROWS) * count)?;
+        let mut totals = Block::new(&mut partial, count);
+        let bands = Cuts::for_work(totals.rows(), 1, a.len() / 4);
+        let cols = Cuts::for_work(count, 4 * CACHE_LINE, a.len() / 4 / bands.parts());
+        totals.for_grid(bands, cols, false, &|bands, cols: Range<usize>, mut totals| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for row in bands.start * SUMMED_ROWS..outer.min(bands.end * SUMMED_ROWS) {
+                        let start = row * count + cols.start;
+                        let terms = a[start..].iter().zip(&b[start..]).zip(&centers[cols.start..]);
+                        let totals = totals.row(row / SUMMED_ROWS - bands.start);
+                        for (total, ((a, b), center)) in totals.iter_mut().zip(terms) {
+                            *total += term(*a, *b, *center);
+                        }
+                    }
+                },
+            );
+            Ok(())
+        })?;
+        for (channel, out) in out.iter_mut().enumerate() {
+            let totals = partial.iter().skip(channel).step_by(count);
+            *out = totals.map(|total| f64::from(*total)).fold(0.0, |a, b| a + b) as f32;
+        }
+        Ok(())
+    }
+
+    /// Multiplies each channel by its factor, and adds its term.
+    pub fn affine(&self, x: &[f32], affine: &Affine, out: &mut [f32]) -> Allocated {
+        let (scale, shift) = affine.parts();
+        self.map([x, x], [scale, shift, shift], out, |[x, _], [scale, shift, _]| x * scale + shift)
+    }
+
+    /// Computes a function of two elements and of three values that their channel has.
+    pub fn map(
+        &self,
+        [a, b]: [&[f32]; 2],
+        [p, q, r]: [&[f32]; 3],
+        out: &mut [f32],
+        function: impl Fn([f32; 2], [f32; 3]) -> f32 + Sync,
+    ) -> Allocated {
+        let width = if self.inner == 1 { self.count } else { self.inner };
+        let mut out = Block::new(out, width);
+        out.for_rows(Cuts::for_work(out.rows(), 1, a.len() / 3), |rows, mut out| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (index, row) in rows.enumerate() {
+                        let pairs = a[row * width..].iter().zip(&b[row * width..]);
+                        let elements = out.row(index).iter_mut().zip(pairs);
+                        if self.inner == 1 {
+                            for ((out, (a, b)), ((p, q), r)) in elements.zip(p.iter().zip(q).zip(r))
+                            {
+                                *out = function([*a, *b], [*p, *q, *r]);
+                            }
+                        } else {
+                            let channel = row % self.count;
+                            let values = [p[channel], q[channel], r[channel]];
+                            for (out, (a, b)) in elements {
+                                *out = function([*a, *b], values);
+                            }
+                        }
+                    }
+                },
+            );
+            Ok(())
+        })
+    }
+}
+
+/// The factor and the term of each channel that normalise it, then scale and shift it.
+pub struct Affine {
+    values: Scratch,
+}
+
+impl Affine {
+    /// Combines the statistics with the learned `scale` and `bias`.
+    pub fn new([scale, bias, mean, variance]: [&[f32]; 4], epsilon: f32) -> Allocated<Self> {
+        let mut values = Scratch::new(2 * scale.len())?;
+        let (factors, terms) = values.split_at_mut(scale.len());
+        vectorized(
+            #[inline(always)]
+            || {
+                for ((factor, scale), variance) in factors.iter_mut().zip(scale).zip(variance) {
+                    *factor = scale / (variance + epsilon).sqrt();
+                }
+                for ((term, factor), (bias, mean)) in
+                    terms.iter_mut().zip(&*factors).zip(bias.iter().zip(mean))
+                {
+                    *term = bias - factor * mean;
+                }
+            },
+        );
+        Ok(Self { values })
+    }
+
+    /// The factors and the terms.
+    pub fn parts(&self) -> (&[f32], &[f32]) {
+        self.values.split_at(self.values.len() / 2)
+    }
+}
