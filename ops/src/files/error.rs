@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::array::ArrayError;
+
 /// A file that could not be read or written.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
@@ -40,12 +42,23 @@ pub enum Problem {
         /// What was expected there.
         message: String,
     },
+    /// An array is too large.
+    #[error(transparent)]
+    Array(#[from] ArrayError),
     /// The content is damaged, or uses a feature that is not supported.
     #[error("{0}")]
     Malformed(String),
 }
 
 impl Problem {
+    pub(crate) fn malformed(reason: impl ToString) -> Self {
+        Self::Malformed(reason.to_string())
+    }
+
+    pub(super) fn in_array(self, name: &str) -> Self {
+        Self::Malformed(format!("array {name:?}: {self}"))
+    }
+
     pub(crate) fn in_file(self, path: &Path) -> FileError {
         FileError { path: path.to_owned(), problem: self }
     }

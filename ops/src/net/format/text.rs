@@ -30,7 +30,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<NetDef, Problem> {
         }
         syntax_error(&text, offset, message)
     })?;
-    let mut net = message.transcode_to().map_err(|error| Problem::Malformed(error.to_string()))?;
+    let mut net = message.transcode_to().map_err(Problem::malformed)?;
     rename_gpu_ids(&mut net);
     Ok(net)
 }
