@@ -1,0 +1,104 @@
+//! From an operation whose needs hold to one whose body has run.
+
+use std::cell::OnceCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::context::Context;
+use super::frame::{Frame, Stake};
+use super::op::{Op, OpRef};
+use super::ticket::Ticket;
+use crate::error::Cause;
+use crate::runtime::Runtime;
+use crate::sync::Arc;
+
+/// An operation whose needs hold, and whose body has not been consumed.
+#[must_use]
+pub(crate) struct Granted {
+    op: Op,
+    /// Whether any of its variables needs attention.
+    pub(crate) attention: bool,
+}
+
+/// An operation whose body has been consumed, and which has yet to advance its variables.
+#[must_use]
+pub(crate) struct Spent(pub(crate) Op);
+
+/// What consuming a body leads to.
+pub(crate) enum After {
+    End(Spent),
+    /// A frame owns the operation now, and ends it when this stake and all others are gone.
+    Deferred(Stake),
+}
+
+/// Proof that an operation's needs hold (rule 1), given to its body.
+pub(crate) struct Run<'a> {
+    pub(crate) runtime: &'a Runtime,
+    pub(crate) op: OpRef<'a>,
+    deferred: OnceCell<Stake>,
+}
+
+impl Op {
+    /// Compares the counters. If some are behind, returns the last such ticket: writes tend to be
+    /// listed last, and a write also waits for readers, so it usually comes due last.
+    #[inline]
+    pub(crate) fn grant(self) -> Result<Granted, (Op, Ticket)> {
+        let mut attention = false;
+        for &ticket in self.get().tickets().iter().rev() {
+            let done = ticket.node().done();
+            if done.count() < ticket.need {
+                return Err((self, ticket));
+            }
+            attention |= done.needs_attention();
+        }
+        Ok(Granted { op: self, attention })
+    }
+}
+
+impl Granted {
+    #[inline]
+    pub(crate) fn get(&self) -> OpRef<'_> {
+        self.op.get()
+    }
+
+    /// Back to the form that queues hold. Needs that hold keep holding.
+    #[inline]
+    pub(crate) fn into_op(self) -> Op {
+        self.op
+    }
+
+    /// Runs the body, or if `skip` only drops it. Its error or panic is returned.
+    #[inline(always)]
+    pub(crate) fn consume(self, context: &Context<'_>, skip: bool) -> (After, Option<Cause>) {
+        let op = self.op.get();
+        let run = Run { runtime: context.runtime, op, deferred: OnceCell::new() };
+        // SAFETY: this uses up the only `Granted` of the record (rule 4).
+        let body = || unsafe { op.consume((!skip).then_some(&run)) };
+        let cause = match context.running(op, || catch_unwind(AssertUnwindSafe(body))) {
+            Ok(Ok(())) => None,
+            Ok(Err(error)) => Some(Cause::Returned(error)),
+            Err(payload) => Some(Cause::Panic(payload)),
+        };
+        (run.deferred.into_inner().map_or(After::End(Spent(self.op)), After::Deferred), cause)
+    }
+}
+
+impl Run<'_> {
+    /// Hands the operation's end to a new frame, which has an order of its own if `nested`.
+    /// A body does this at most once.
+    pub(crate) fn defer(&self, nested: bool) -> (Arc<Frame>, &Stake) {
+        assert!(self.deferred.get().is_none(), "an operation is deferred once");
+        // SAFETY: `consume` gives up the operation when it finds the stake, and holds that until
+        // the body has returned.
+        let (frame, stake) = unsafe { Frame::parent(self.runtime, self.op, nested) };
+        (frame, self.deferred.get_or_init(|| stake))
+    }
+}
+
+impl After {
+    pub(crate) fn op(&self) -> OpRef<'_> {
+        match self {
+            Self::End(Spent(op)) => op.get(),
+            Self::Deferred(stake) => stake.parent().expect("deferring makes a parent's frame"),
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The run side of a variable: its `done` counter, its value, and the operations parked on it.
+
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+
+use crossbeam_utils::CachePadded;
+
+use super::op::Op;
+use crate::Error;
+use crate::sched::parked::Parked;
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU64, Mutex, Relaxed, Release};
+use crate::tuning::NODE_CHUNK;
+
+/// Sends operations that touch the variable to the slow path, where they look into [`Rare`].
+const ATTENTION: u64 = 1;
+const ONE_ACCESS: u64 = 2;
+
+/// Alone in its pair of cache lines, which it shares with a small value.
+#[repr(C, align(128))]
+pub(crate) struct Node {
+    /// Accesses that have ended, and `ATTENTION`. Advancing publishes the value, the version and
+    /// the failure to whoever then finds its need met.
+    done: AtomicU64,
+    /// The smallest need among parked operations. Ordered by the read-modify-writes on `done`.
+    earliest: AtomicU64,
+    version: AtomicU64,
+    rare: Mutex<Option<Box<Rare>>>,
+    /// Ordered by `done`, like the value.
+    holds_value: AtomicBool,
+    storage: UnsafeCell<Storage>,
+}
+
+/// The value if it fits, and otherwise a pointer to it.
+#[repr(C, align(16))]
+struct Storage(MaybeUninit<[u8; 80]>);
+
+#[derive(Default)]
+pub(crate) struct Rare {
+    pub(crate) parked: Parked,
+    pub(crate) name: Option<String>,
+    failure: Option<Error>,
+}
+
+// SAFETY: the storage is reached only under rule 1, and holds values that are `Send`.
+unsafe impl Sync for Node {}
+
+/// A reading of `done`.
+#[derive(Clone, Copy)]
+pub(crate) struct Done(u64);
+
+impl Done {
+    #[inline]
+    pub(crate) fn count(self) -> u64 {
+        self.0 / ONE_ACCESS
+    }
+
+    #[inline]
+    pub(crate) fn needs_attention(self) -> bool {
+        self.0 & ATTENTION != 0
+    }
+}
+
+impl Node {
+    fn new() -> Self {
+        Self {
+            done: AtomicU64::new(0),
+            earliest: AtomicU64::new(u64::MAX),
+            version: AtomicU64::new(0),
+            rare: Mutex::default(),
+            holds_value: AtomicBool::new(false),
+            storage: UnsafeCell::new(Storage(MaybeUninit::uninit())),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn done(&self) -> Done {
+        Done(self.done.load(Acquire))
+    }
+
+    #[inline]
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Acquire)
+    }
+
+    /// Only the one granted writer calls this, so it needs no read-modify-write.
+    #[inline]
+    pub(crate) fn count_write(&self) {
+        self.version.store(self.version.load(Relaxed) + 1, Release);
+    }
+
+    /// Ends one access, and moves the operations that waited for it to `released`.
+    #[inline]
+    pub(crate) fn advance(&self, released: &mut Vec<Op>) {
+        let count = Done(self.done.fetch_add(ONE_ACCESS, AcqRel)).count() + 1;
+        if self.earliest.load(Relaxed) <= count {
+            self.release(released);
+        }
+    }
+
+    /// The variable may be deleted and its node reused by now; releasing what is due is still right.
+    #[inline(never)]
+    fn release(&self, released: &mut Vec<Op>) {
+        self.with_rare(|rare| {
+            rare.parked.take_due(self.done().count(), released);
+            self.earliest.store(rare.parked.earliest(), Relaxed);
+        });
+    }
+
+    /// Keeps `op` until `need` accesses have ended, or hands it back if they have.
+    pub(crate) fn park(&self, op: Op, need: u64) -> Option<Op> {
+        self.with_rare(|rare| {
+            let earliest = rare.parked.earliest();
+            self.earliest.store(earliest.min(need), Relaxed);
+            // Adding nothing orders us against `advance`: we see its count, or it sees `earliest`.
+            if Done(self.done.fetch_add(0, AcqRel)).count() >= need {
+                self.earliest.store(earliest, Relaxed);
+                return Some(op);
+            }
+            rare.parked.insert(need, op);
+            None
+        })
+    }
+
+    /// `access` runs under the node's lock, so it must run no user code.
+    pub(crate) fn with_rare<R>(&self, access: impl FnOnce(&mut Rare) -> R) -> R {
+        access(self.rare.lock().get_or_insert_default())
+    }
+
+    #[inline]
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.done().needs_attention().then(|| self.with_rare(|rare| rare.failure.clone()))?
+    }
+
+    /// For the granted writer, before it advances.
+    pub(crate) fn set_failure(&self, failure: Option<Error>) {
+        if failure.is_none() && !self.done().needs_attention() {
+            return;
+        }
+        let previous = self.with_rare(|rare| {
+            match failure {
+                Some(_) => self.done.fetch_or(ATTENTION, AcqRel),
+                None => self.done.fetch_and(!ATTENTION, AcqRel),
+            };
+            std::mem::replace(&mut rare.failure, failure)
+        });
+        drop(previous);
+    }
+
+    const fn fits<T>() -> bool {
+        size_of::<T>() <= size_of::<Storage>() && align_of::<T>() <= align_of::<Storage>()
+    }
+
+    /// # Safety
+    /// The node holds a `T`, and the caller has a grant on it (rules 1 and 3).
+    #[inline]
+    pub(crate) unsafe fn value<T>(&self) -> *mut T {
+        if Self::fits::<T>() {
+            return self.storage.get().cast();
+        }
+        // SAFETY: `NodePool::allocate` stored the box and a pointer to the value in it.
+        unsafe { self.storage.get().cast::<(*mut CachePadded<T>, *mut T)>().read().1 }
+    }
+
+    /// Moves the value out, unless that has happened before.
+    ///
+    /// # Safety
+    /// The node was allocated for a `T`, the caller has a write grant, and only deletion follows.
+    pub(crate) unsafe fn take_value<T>(&self) -> Option<T> {
+        if !self.holds_value.load(Relaxed) {
+            return None;
+        }
+        self.holds_value.store(false, Relaxed);
+        let storage = self.storage.get();
+        // SAFETY: the storage is laid out as `NodePool::allocate` left it, and is not read again.
+        Some(unsafe {
+            if Self::fits::<T>() {
+                storage.cast::<T>().read()
+            } else {
+                Box::from_raw(storage.cast::<(*mut CachePadded<T>, *mut T)>().read().0).into_inner()
+            }
+        })
+    }
+}
+
+/// Owns every node of one runtime (rule 2).
+#[derive(Default)]
+pub(crate) struct NodePool(Mutex<Nodes>);
+
+#[derive(Default)]
+struct Nodes {
+    chunks: Vec<NonNull<[Node]>>,
+    free: Vec<&'static Node>,
+}
+
+// SAFETY: the pointers own their chunks, and `Node` is `Send + Sync`.
+unsafe impl Send for Nodes {}
+
+impl NodePool {
+    pub(crate) fn allocate<T: Send>(&self, value: T) -> &'static Node {
+        let node = self.vacant();
+        let storage = node.storage.get();
+        // SAFETY: a vacant node's storage is ours alone, and big enough for either form.
+        unsafe {
+            if Node::fits::<T>() {
+                storage.cast::<T>().write(value);
+            } else {
+                // Padded, so that writing it disturbs no neighbour on the heap.
+                let padded = Box::into_raw(Box::new(CachePadded::new(value)));
+                storage.cast::<(*mut CachePadded<T>, *mut T)>().write((padded, &mut **padded));
+            }
+        }
+        node.holds_value.store(true, Relaxed);
+        node.version.store(0, Relaxed);
+        node
+    }
+
+    fn vacant(&self) -> &'static Node {
+        let mut nodes = self.0.lock();
+        loop {
+            if let Some(node) = nodes.free.pop() {
+                return node;
+            }
+            let chunk: &'static [Node] = Box::leak((0..NODE_CHUNK).map(|_| Node::new()).collect());
+            nodes.chunks.push(chunk.into());
+            nodes.free.extend(chunk.iter().rev());
+        }
+    }
+
+    /// Takes back nodes whose last access has ended. Their counters go on from where they stand.
+    pub(crate) fn recycle(&self, nodes: &[&'static Node]) {
+        for node in nodes {
+            node.set_failure(None);
+            let rare = node.rare.lock().take();
+            drop(rare);
+        }
+        self.0.lock().free.extend(nodes);
+    }
+}
+
+impl Drop for Nodes {
+    fn drop(&mut self) {
+        for chunk in &self.chunks {
+            // SAFETY: the chunk was leaked from a box, and by rule 2 nothing reaches it any more.
+            drop(unsafe { Box::from_raw(chunk.as_ptr()) });
+        }
+    }
+}

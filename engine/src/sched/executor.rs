@@ -1,0 +1,191 @@
+//! One thread's turn at running operations, and at passing on those that they release.
+
+use super::ending::Ending;
+use crate::error::Cause;
+use crate::raw::context::Context;
+use crate::raw::frame::Stake;
+use crate::raw::grant::{After, Granted};
+use crate::raw::op::{Op, flag};
+use crate::raw::seat::Seated;
+use crate::runtime::Runtime;
+use crate::{Error, ErrorKind, outcome};
+
+pub(crate) struct Executor<'a> {
+    pub(super) runtime: &'a Runtime,
+    pub(super) context: &'a Context<'a>,
+    pub(super) ending: Ending<'a>,
+    /// A released operation that this thread runs next. Others cannot see it, so it is given up
+    /// before any other user code runs.
+    pub(super) successor: Option<Op>,
+    /// Operations queued for others, who have not been told.
+    unannounced: usize,
+    /// Trades places with `ending.released`, so that neither is allocated twice.
+    spare: Vec<Op>,
+}
+
+impl Executor<'_> {
+    /// Runs `work`, and then leaves nothing behind that others cannot see.
+    #[inline(always)]
+    pub(crate) fn with<R>(
+        runtime: &Runtime,
+        seat: Option<&Seated<'_>>,
+        work: impl FnOnce(&mut Executor<'_>) -> R,
+    ) -> R {
+        let (result, unannounced) = Context::enter(runtime, seat, |context| {
+            let ending = Ending::new(runtime);
+            let mut executor = Executor {
+                runtime,
+                context,
+                ending,
+                successor: None,
+                unannounced: 0,
+                spare: Vec::new(),
+            };
+            let result = work(&mut executor);
+            executor.publish();
+            executor.give_up_successor();
+            executor.ending.return_records();
+            (result, executor.unannounced)
+        });
+        if unannounced > 0 {
+            runtime.announce(unannounced, false);
+        }
+        result
+    }
+
+    /// For a thread that ends or releases operations, but may run only waits.
+    pub(crate) fn unseated<R>(runtime: &Runtime, work: impl FnOnce(&mut Executor<'_>) -> R) -> R {
+        Executor::with(runtime, None, work)
+    }
+
+    /// Gives up a stake that belongs to no operation.
+    pub(crate) fn release(&mut self, stake: Stake) {
+        self.ending.release(stake);
+        self.dispatch_released();
+    }
+
+    /// Publishes this thread's ends, which may leave it a successor.
+    #[inline]
+    pub(super) fn publish(&mut self) {
+        self.ending.publish();
+        self.dispatch_released();
+    }
+
+    /// Parks the operation on a variable that is behind, or else returns it granted.
+    #[inline]
+    pub(super) fn park_or_grant(mut op: Op) -> Option<Granted> {
+        loop {
+            op = match op.grant() {
+                Ok(granted) => return Some(granted),
+                Err((op, ticket)) => ticket.node().park(op, ticket.need)?,
+            };
+        }
+    }
+
+    /// Parks the operation, or sends it on its way.
+    pub(crate) fn dispatch(&mut self, op: Op) {
+        self.ending.released.push(op);
+        self.dispatch_released();
+    }
+
+    #[inline(always)]
+    fn dispatch_released(&mut self) {
+        if !self.ending.released.is_empty() {
+            self.dispatch_all();
+        }
+    }
+
+    #[inline(never)]
+    fn dispatch_all(&mut self) {
+        let mut batch = std::mem::take(&mut self.spare);
+        while !self.ending.released.is_empty() {
+            std::mem::swap(&mut batch, &mut self.ending.released);
+            // Waits run here, so they come after the operations that others could be running.
+            let mut waits = smallvec::SmallVec::<[Granted; 2]>::new();
+            for granted in batch.drain(..).filter_map(Self::park_or_grant) {
+                let op = granted.get();
+                if op.has(flag::WAIT) {
+                    waits.push(granted);
+                } else if self.successor.is_none()
+                    && self.context.seat.is_some()
+                    && op.priority() == 0
+                {
+                    self.successor = Some(granted.into_op());
+                } else {
+                    self.queue(granted.into_op());
+                }
+            }
+            waits.into_iter().for_each(|wait| self.run_wait(wait));
+        }
+        self.spare = batch;
+    }
+
+    #[inline(never)]
+    fn run_wait(&mut self, wait: Granted) {
+        self.share_everything();
+        self.execute(wait, None);
+    }
+
+    pub(super) fn queue(&mut self, op: Op) {
+        self.unannounced += 1;
+        self.runtime.queue(op, self.context.seat);
+    }
+
+    #[inline]
+    fn give_up_successor(&mut self) {
+        if let Some(op) = self.successor.take() {
+            self.queue(op);
+        }
+    }
+
+    /// Lets others take what this thread holds, before it runs something of unknown length.
+    #[inline(always)]
+    pub(super) fn share_everything(&mut self) {
+        self.give_up_successor();
+        if self.unannounced > 0 {
+            self.runtime.announce(std::mem::take(&mut self.unannounced), false);
+        }
+    }
+
+    /// Publishes the ends that must not wait for this operation; call before [`run`](Self::run).
+    #[inline(always)]
+    pub(super) fn prepare_for(&mut self, granted: &Granted) {
+        self.ending.prepare_for(granted.get());
+        self.dispatch_released();
+    }
+
+    #[inline(always)]
+    pub(super) fn run(&mut self, granted: Granted) {
+        self.share_everything();
+        let op = granted.get();
+        let unusual = granted.attention || outcome::interruption(self.runtime, op).is_some();
+        let skipped = if unusual { outcome::reason_to_skip(self.runtime, op) } else { None };
+        self.execute(granted, skipped);
+        self.dispatch_released();
+    }
+
+    #[inline(always)]
+    fn execute(&mut self, granted: Granted, skipped: Option<Error>) {
+        let attention = granted.attention;
+        match granted.consume(self.context, skipped.is_some()) {
+            (After::End(spent), None) => self.ending.end(spent, attention, skipped),
+            (after, cause) => self.conclude(after, cause, skipped),
+        }
+    }
+
+    #[inline(never)]
+    fn conclude(&mut self, after: After, cause: Option<Cause>, skipped: Option<Error>) {
+        let abandoned = matches!(&after, After::Deferred(stake) if stake.was_abandoned());
+        let cause = cause.or(abandoned.then_some(Cause::Engine(ErrorKind::Abandoned)));
+        // Even a skipped body can panic, in a destructor.
+        let own = cause.map(|cause| outcome::report(self.runtime, after.op(), cause));
+        let failure = skipped.or(own);
+        match after {
+            After::End(spent) => self.ending.end(spent, true, failure),
+            After::Deferred(stake) => {
+                failure.iter().for_each(|error| stake.failures.add(error, false));
+                self.ending.release(stake);
+            }
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Who runs which operation when, and how ends are counted.
+
+pub(crate) mod backlog;
+pub(crate) mod crew;
+pub(crate) mod ending;
+pub(crate) mod executor;
+pub(crate) mod help;
+pub(crate) mod idle;
+pub(crate) mod ledger;
+pub(crate) mod pace;
+pub(crate) mod parked;
+pub(crate) mod search;
+pub(crate) mod summon;
+pub(crate) mod watch;

@@ -1,0 +1,209 @@
+//! Where a seated thread looks for its next task, and in what order.
+
+use super::executor::Executor;
+use super::pace::Pacer;
+use crate::raw::board::Share;
+use crate::raw::grant::Granted;
+use crate::raw::op::{Op, OpRef};
+use crate::raw::seat::{KnownTail, Seated};
+use crate::runtime::Runtime;
+use crate::sync::spin_until;
+use crate::tuning::{PROBE, SPIN_BEFORE_PARKING};
+
+/// Every so many searches, the places that come last come first, so that nothing starves.
+const FAIRNESS: u32 = 32;
+/// A worker that claims this many at once leaves a shorter backlog to grow for a moment.
+const PATIENT_BATCH: usize = 16;
+
+pub(crate) enum Task {
+    Op(Op),
+    Loop(Share),
+}
+
+/// A seated thread's run of tasks.
+pub(crate) struct Shift<'a, 'e> {
+    executor: &'a mut Executor<'e>,
+    runtime: &'a Runtime,
+    seat: &'a Seated<'a>,
+    pacer: Pacer<'a>,
+    main_ring: KnownTail<'a>,
+    searches: u32,
+    just_parked: bool,
+    patient: bool,
+}
+
+impl Shift<'_, '_> {
+    #[inline(always)]
+    pub(crate) fn with<R>(
+        runtime: &Runtime,
+        seat: Seated<'_>,
+        work: impl FnOnce(&mut Shift<'_, '_>) -> R,
+    ) -> R {
+        Executor::with(runtime, Some(&seat), |executor| {
+            let pacer = Pacer::new(&seat.seat.public.pace);
+            let main_ring = KnownTail::new(&runtime.ring);
+            let mut shift = Shift {
+                executor,
+                runtime,
+                seat: &seat,
+                pacer,
+                main_ring,
+                searches: 0,
+                just_parked: false,
+                patient: false,
+            };
+            let result = work(&mut shift);
+            runtime.set_tiny(shift.pacer.finish());
+            result
+        })
+    }
+
+    /// For a worker, which has time to read the clock and can watch the ring again later.
+    pub(crate) fn settle_in(&mut self) {
+        self.patient = true;
+        self.pacer.start_round();
+    }
+
+    /// Runs `first` and whatever else can be found, until `stop` refuses an operation.
+    #[inline(always)]
+    pub(crate) fn run(&mut self, first: Task, stop: impl Fn(OpRef<'_>) -> bool) {
+        let mut task = first;
+        loop {
+            match task {
+                Task::Op(op) => {
+                    if !self.attempt(op, &stop) {
+                        return;
+                    }
+                }
+                Task::Loop(share) => self.help(share),
+            }
+            let round_is_full = self.pacer.count();
+            let Some(next) = self.find() else { return };
+            if round_is_full {
+                self.runtime.set_tiny(self.pacer.end_round());
+            }
+            task = next;
+        }
+    }
+
+    /// Runs or parks the operation; or, if `stop` says so, queues it again and returns false.
+    #[inline(always)]
+    pub(crate) fn attempt(&mut self, op: Op, stop: impl Fn(OpRef<'_>) -> bool) -> bool {
+        let granted = match op.grant() {
+            Ok(granted) => Some(granted),
+            Err((op, _)) => self.wait_or_park(op),
+        };
+        self.just_parked = granted.is_none();
+        let Some(granted) = granted else { return true };
+        self.executor.prepare_for(&granted);
+        if stop(granted.get()) {
+            self.executor.queue(granted.into_op());
+            return false;
+        }
+        self.executor.run(granted);
+        true
+    }
+
+    #[inline(never)]
+    fn wait_or_park(&mut self, op: Op) -> Option<Granted> {
+        self.pacer.note_blocked();
+        self.executor.share_everything();
+        if !self.just_parked && self.runtime.seats.len() > 1 {
+            spin_until(SPIN_BEFORE_PARKING, || {
+                op.get().tickets().iter().all(|ticket| ticket.is_due())
+            });
+        }
+        Executor::park_or_grant(op)
+    }
+
+    #[inline(never)]
+    fn help(&mut self, share: Share) {
+        self.executor.publish();
+        self.executor.share_everything();
+        self.runtime.board.help(share, self.executor.context);
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(&mut self) -> Option<Task> {
+        match self.find_near() {
+            Some(op) => Some(Task::Op(op)),
+            None => self.search(),
+        }
+    }
+
+    #[inline(always)]
+    fn find_near(&mut self) -> Option<Op> {
+        let urgent = self.runtime.urgent.pop();
+        urgent.or_else(|| self.executor.successor.take()).or_else(|| self.seat.seat.ring.pop())
+    }
+
+    #[inline(never)]
+    fn search(&mut self) -> Option<Task> {
+        if self.pacer.take_probe()
+            && self.runtime.occupied_seats() > 1
+            && self.others_are_faster_alone()
+        {
+            return None;
+        }
+        self.searches += 1;
+        let runtime = self.runtime;
+        let unlucky = self.searches.is_multiple_of(FAIRNESS);
+        let found = (unlucky.then(|| runtime.lazy.pop().map(Task::Op)).flatten())
+            // After parking, what others have released is likelier to be ready than the ring is.
+            .or_else(|| (unlucky || self.just_parked).then(|| self.take_from_others())?)
+            .or_else(|| (!unlucky).then(|| runtime.spilled.pop().map(Task::Op))?)
+            .or_else(|| self.claim_batch())
+            .or_else(|| runtime.spilled.pop().map(Task::Op))
+            .or_else(|| self.take_from_others());
+        found.or_else(|| {
+            // Ending a parent may release its successors.
+            self.executor.publish();
+            let lazy = || (runtime.ring.len() == 0).then(|| runtime.lazy.pop())?;
+            self.find_near().or_else(lazy).map(Task::Op)
+        })
+    }
+
+    #[inline]
+    fn claim_batch(&mut self) -> Option<Task> {
+        let batch = self.pacer.batch();
+        let available = self.main_ring.available(batch);
+        if available == 0 || self.patient && available < PATIENT_BATCH && batch >= PATIENT_BATCH {
+            return None;
+        }
+        self.refill(None, batch)
+    }
+
+    fn take_from_others(&mut self) -> Option<Task> {
+        let seats = &*self.runtime.seats;
+        // Starting after our own seat spreads thieves over their victims.
+        let own = self.seat.seat.index;
+        let stolen = seats[own + 1..].iter().chain(&seats[..own]).find_map(|victim| {
+            let mut ring = KnownTail::new(&victim.ring);
+            let half = ring.available(1).div_ceil(2);
+            (half > 0).then(|| self.refill(Some(&ring), half.min(self.pacer.batch())))?
+        });
+        stolen.or_else(|| self.runtime.board.join().map(Task::Loop))
+    }
+
+    #[inline]
+    fn refill(&mut self, victim: Option<&KnownTail<'_>>, most: usize) -> Option<Task> {
+        let (first, count) = self.seat.refill(victim.unwrap_or(&self.main_ring), most)?;
+        if count > 1 {
+            // A watcher may have looked while the others were in neither ring.
+            self.runtime.announce(1, false);
+        }
+        Some(Task::Op(first))
+    }
+
+    /// Pauses, to see whether the other threads then run at the pace of tiny operations.
+    #[cold]
+    fn others_are_faster_alone(&mut self) -> bool {
+        self.executor.publish();
+        self.executor.share_everything();
+        let runtime = self.runtime;
+        let before = runtime.progress();
+        let interrupted = spin_until(PROBE, || runtime.has_pressing_work());
+        self.pacer.start_round();
+        !interrupted && runtime.tiny.get() && runtime.progress() != before
+    }
+}

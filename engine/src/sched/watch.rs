@@ -1,0 +1,92 @@
+//! A thread without a seat, deciding whether to take one.
+
+use crate::raw::seat::Seated;
+use crate::runtime::Runtime;
+use crate::sync::{give_way, spin_until};
+use crate::tuning::{BUSY_POLLS, IDLE_POLLS, POLL, STUCK_POLLS};
+
+/// Sightings of progress that make a stream, rather than a waiter finishing the last few.
+const STREAM: u32 = 3;
+
+#[must_use]
+pub(crate) enum Seen<'a> {
+    /// There is work, and this seat to do it in.
+    Work(Seated<'a>),
+    /// Another thread is running tiny operations, and is faster alone.
+    Flowing,
+    /// There is work, and no free seat.
+    Crowded,
+    Quiet,
+    Interrupted,
+}
+
+pub(crate) struct Watch<'a> {
+    runtime: &'a Runtime,
+    progress: u64,
+    sightings: u32,
+}
+
+impl<'a> Watch<'a> {
+    #[inline]
+    pub(crate) fn new(runtime: &'a Runtime) -> Self {
+        Self { runtime, progress: runtime.progress(), sightings: 0 }
+    }
+
+    /// Polls until something is worth acting on. Unless `eager`, it leaves a fresh operation in the
+    /// ring for one poll: its pusher may be about to add more, or to wait and run it. A `worker`
+    /// prefers the seat of its own number, which keeps its share of split loops the same.
+    pub(crate) fn look(
+        &mut self,
+        mut eager: bool,
+        worker: Option<usize>,
+        interrupt: impl Fn() -> bool,
+    ) -> Seen<'a> {
+        let runtime = self.runtime;
+        let (mut polls, mut oldest) = (0, None);
+        loop {
+            let signal = runtime.idle.signal();
+            if interrupt() {
+                return Seen::Interrupted;
+            }
+            let others_busy = runtime.occupied_seats() > 0;
+            let leave_alone = runtime.tiny.get() && !runtime.has_pressing_work();
+            if self.sees_progress() {
+                if leave_alone && self.sightings >= STREAM {
+                    return Seen::Flowing;
+                }
+                // One watcher stays up while work goes on, so that a push need wake nobody.
+                if leave_alone || worker.is_some() && runtime.idle.state().watchers() == 1 {
+                    polls = 0;
+                }
+            }
+            let was_oldest = oldest;
+            oldest = (runtime.ring.len() > 0).then(|| runtime.ring.head());
+            let ripe =
+                oldest.is_some() && (eager || others_busy || oldest == was_oldest || cfg!(loom));
+            let elsewhere = runtime.has_work_outside_ring();
+            if (ripe || elsewhere) && !(leave_alone && others_busy && polls < STUCK_POLLS) {
+                let own = worker.and_then(|index| runtime.seats[index].take());
+                return own.or_else(|| runtime.take_seat()).map_or(Seen::Crowded, Seen::Work);
+            }
+            polls += 1;
+            let patience = if others_busy { BUSY_POLLS } else { IDLE_POLLS };
+            if polls >= patience && oldest.is_none() && !elsewhere {
+                return Seen::Quiet;
+            }
+            if polls > 2 {
+                give_way();
+            }
+            eager = spin_until(POLL, || {
+                !leave_alone && runtime.idle.signal() != signal
+                    || runtime.has_pressing_work()
+                    || interrupt()
+            });
+        }
+    }
+
+    fn sees_progress(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.progress, self.runtime.progress());
+        self.sightings += u32::from(before != self.progress);
+        before != self.progress
+    }
+}
