@@ -33,6 +33,7 @@ pub struct Finish<'a> {
 }
 
 impl Finish<'_> {
+    #[inline]
     fn starting_at(self, row: usize, col: usize) -> Self {
         // An empty block may start past the end.
         let skip = |values, count| <[f32]>::get(values, count..).unwrap_or_default();
@@ -111,6 +112,7 @@ impl<'a> Block<'a> {
     }
 
     /// A rectangle inside this one.
+    #[inline]
     pub fn part(&mut self, rows: Range<usize>, cols: Range<usize>) -> Block<'_> {
         // SAFETY: `self` stays borrowed, so this is the only part.
         unsafe { self.shared_part(rows, cols) }
@@ -118,6 +120,7 @@ impl<'a> Block<'a> {
 
     /// # Safety
     /// Parts that exist at the same time must not overlap, and `self` must not be used meanwhile.
+    #[inline]
     unsafe fn shared_part(&self, rows: Range<usize>, cols: Range<usize>) -> Block<'_> {
         assert!(rows.start <= rows.end && rows.end <= self.rows);
         assert!(cols.start <= cols.end && cols.end <= self.cols);
@@ -206,12 +209,15 @@ impl<'a> Block<'a> {
 
     /// Starts fetching what [`Self::finish`] will touch for a tile.
     #[inline(always)]
-    pub fn prefetch<I: Isa>(&self, isa: I, rows: Range<usize>, cols: usize) {
-        for row in rows {
-            for col in (0..cols).step_by(CACHE_LINE) {
-                isa.f32().prefetch(self.address(row, col));
-                if let Some((terms, step)) = self.finish.residual {
-                    isa.f32().prefetch(terms.as_ptr().wrapping_add(row * step + col));
+    pub fn prefetch<I: Isa, const R: usize, const V: usize>(&self, isa: I, row: usize) {
+        let lines = (V * isa.f32().len()).div_ceil(CACHE_LINE);
+        let residual = self.finish.residual.map(|(terms, stride)| (terms.as_ptr(), stride));
+        for (start, stride) in
+            [Some((self.start.cast_const(), self.stride)), residual].into_iter().flatten()
+        {
+            for r in 0..R {
+                for line in 0..lines {
+                    isa.f32().prefetch(start.wrapping_add((row + r) * stride + line * CACHE_LINE));
                 }
             }
         }
@@ -253,9 +259,10 @@ impl<'a> Block<'a> {
         col: usize,
         last: Lanes<I>,
     ) {
+        let (corner, stride) = (self.address(row, col), self.stride);
         for v in 0..V {
             for r in 0..R {
-                let target = self.address(row + r, col + v * isa.f32().len());
+                let target = corner.wrapping_add(r * stride + v * isa.f32().len());
                 // SAFETY: the caller's promise.
                 unsafe { last.of_vector(v, V).store(tile[r][v], target) };
             }

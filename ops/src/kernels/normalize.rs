@@ -6,39 +6,10 @@ use super::block::{Block, CACHE_LINE};
 use super::cuts::Cuts;
 use super::layout::{Images, Order};
 use super::scratch::{Allocated, Scratch};
-use super::simd::vectorized;
+use super::simd::{fold_lanes, vectorized};
 
-/// The running totals that a sum keeps side by side. It is fixed, and so is the sum's order.
-const LANES: usize = 32;
 /// The rows that are summed before their total joins the others, which also limits rounding.
 const SUMMED_ROWS: usize = 256;
-
-/// Combines `term` of each pair of elements, in an order that vectorises.
-#[inline(always)]
-pub fn fold_lanes<T: Copy, S: Copy>(
-    a: &[T],
-    b: &[T],
-    start: S,
-    term: impl Fn(T, T) -> S,
-    combine: impl Fn(S, S) -> S,
-) -> S {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    let mut totals = [start; LANES];
-    for (a, b) in a.iter().zip(b) {
-        for lane in 0..LANES {
-            totals[lane] = combine(totals[lane], term(a[lane], b[lane]));
-        }
-    }
-    for ((total, a), b) in totals.iter_mut().zip(a_rest).zip(b_rest) {
-        *total = combine(*total, term(*a, *b));
-    }
-    for half in [16, 8, 4, 2, 1] {
-        for lane in 0..half {
-            totals[lane] = combine(totals[lane], totals[lane + half]);
-        }
-    }
-    totals[0]
-}
 
 /// An array seen as `outer` × `count` × `inner`, with its channels in the middle.
 #[derive(Clone, Copy, Debug)]

@@ -3,9 +3,8 @@
 use super::block::Block;
 use super::cuts::Cuts;
 use super::layout::Images;
-use super::normalize::fold_lanes;
 use super::scratch::Allocated;
-use super::simd::vectorized;
+use super::simd::{fold_lanes, vectorized};
 use super::window::{Reduction, Window, reduce, scatter};
 
 /// What a pooling window computes.

@@ -129,9 +129,56 @@ pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
     with_isa!(|_isa| body())
 }
 
+/// Combines `term` of each pair of elements, in an order that vectorises.
+#[inline(always)]
+pub fn fold_lanes<T: Copy, S: Copy>(
+    a: &[T],
+    b: &[T],
+    start: S,
+    term: impl Fn(T, T) -> S,
+    combine: impl Fn(S, S) -> S,
+) -> S {
+    /// The running totals. Their number is the same on every processor, and so is the order.
+    const LANES: usize = 32;
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut totals = [start; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            totals[lane] = combine(totals[lane], term(a[lane], b[lane]));
+        }
+    }
+    // Having to store the totals side by side is what leads the compiler to vectorise the loop.
+    let mut totals = std::hint::black_box(totals);
+    for ((total, a), b) in totals.iter_mut().zip(a_rest).zip(b_rest) {
+        *total = combine(*total, term(*a, *b));
+    }
+    for half in [16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            totals[lane] = combine(totals[lane], totals[lane + half]);
+        }
+    }
+    totals[0]
+}
+
 /// The floats in a vector of the current instruction set.
+#[inline]
 pub fn lanes() -> usize {
-    with_isa!(|isa| isa.f32().len())
+    match InstructionSet::current() {
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx512(_) => lanes_of::<Avx512Isa>(),
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx2(_) => lanes_of::<Avx2Isa>(),
+        #[cfg(target_arch = "aarch64")]
+        InstructionSet::Neon(_) => lanes_of::<ArmNeonIsa>(),
+        InstructionSet::Portable(_) => lanes_of::<GenericIsa>(),
+    }
+}
+
+/// The vectors that `floats` take up.
+#[inline]
+pub fn vectors(floats: usize) -> usize {
+    let lanes = lanes();
+    floats.saturating_add(lanes - 1) >> lanes.trailing_zeros()
 }
 
 /// The floats in a vector of `I`.

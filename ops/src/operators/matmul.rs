@@ -94,7 +94,7 @@ impl Factor {
         let right = self.view(array.as_slice()?);
         // Only a hint: the result is the same either way.
         let used = array.derived(*self, || Result::<_>::Ok(AtomicBool::new(false)))?;
-        if !used.load(Relaxed) {
+        if !used.load(Relaxed) || self.cols() == 1 {
             used.store(true, Relaxed);
             return Ok(multiply(left, Right::Plain(right), out)?);
         }

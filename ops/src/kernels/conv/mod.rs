@@ -7,7 +7,7 @@ mod tests;
 mod winograd;
 
 use self::patches::Patches;
-use self::winograd::Tiling;
+pub use self::winograd::Tiling;
 use super::block::{Block, CACHE_LINE};
 use super::cuts::Cuts;
 use super::layout::{Images, Order, for_chunks};

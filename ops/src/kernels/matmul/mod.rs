@@ -14,16 +14,16 @@ pub mod view;
 use std::ops::Range;
 
 pub use self::copy::copy;
-use self::copy::copy_cycles;
+use self::copy::{copy_cycles, copy_part};
 pub use self::pack::Packed;
 use self::pack::{Panels, pack, padded};
-use self::tile::{FLAT_TILE_ROWS, MOST_VECTORS, Strip, TILE_ROWS, panel_width};
+use self::tile::{Band, FLAT_TILE_ROWS, Heights, MOST_VECTORS, TILE_ROWS, panel_width};
 use self::view::Offsets;
 pub use self::view::{Axis, Matrix};
 use super::block::Block;
 use super::cuts::{Cuts, parts_for, shifted};
 use super::scratch::{Allocated, Scratch, count};
-use super::simd;
+use super::simd::{self, fold_lanes};
 
 /// The most depth summed before moving on to other columns, so that a panel stays near the core.
 const DEPTH_BLOCK: usize = 384;
@@ -32,8 +32,10 @@ const DEPTH_BLOCK: usize = 384;
 const RIGHT_BLOCK: usize = 48 << 10;
 /// The rows that pass over a panel before the next. Few keep the output's lines together, which
 /// matters when the panels are in the cache; many hide the wait for panels that are not.
-const FEW_ROWS: usize = 4 * TILE_ROWS;
+const FEW_ROWS: usize = 8 * TILE_ROWS;
 const MANY_ROWS: usize = 20 * TILE_ROWS;
+/// A transposed left operand is worth copying for this many panels.
+const LEAST_GATHERED_PANELS: usize = 4;
 
 /// The right operand of a product.
 #[derive(Clone, Copy)]
@@ -47,13 +49,16 @@ pub enum Right<'a> {
 /// About how many cycles one core takes for the arithmetic of a product.
 pub fn product_cycles(rows: usize, cols: usize, depth: usize) -> usize {
     // Low tiles wait for their panel, and storing a sum takes as long as a few of its terms.
-    count([rows.max(TILE_ROWS), cols.div_ceil(simd::lanes()), depth + 8]) / 2
+    count([rows.max(TILE_ROWS), simd::vectors(cols), depth + 8]) / 2
 }
 
 /// Computes `left` times `right` into `out` and finishes it, in parallel.
 pub fn multiply(left: Matrix<'_>, right: Right<'_>, out: Block<'_>) -> Allocated {
     let (rows, cols, depth) = (out.rows(), out.cols(), left.cols.len());
     if let Right::Plain(right) = right {
+        if cols == 1 && depth > 0 && left.cols.run() == depth && right.rows.run() == depth {
+            return multiply_by_vector(left, &right.values[..depth], out);
+        }
         // Packing costs more than the arithmetic when the other operand is thin.
         let (new_left, new_right) = (right.transposed(), left.transposed());
         let direct = product_cycles(rows, cols, depth) + copy_cycles(&right);
@@ -65,6 +70,26 @@ pub fn multiply(left: Matrix<'_>, right: Right<'_>, out: Block<'_>) -> Allocated
         }
     }
     multiply_grid(left, right, out)
+}
+
+/// A tile would use one lane of each vector. These sums have another order than a tile's, so a
+/// single column must always come this way and never be packed.
+fn multiply_by_vector(left: Matrix<'_>, vector: &[f32], mut out: Block<'_>) -> Allocated {
+    out.for_rows(Cuts::for_work(out.rows(), 1, out.rows() * vector.len() / 4), |rows, mut out| {
+        let mut starts = Offsets::default();
+        starts.set(&left.rows, rows);
+        simd::vectorized(
+            #[inline(always)]
+            || {
+                for (row, start) in starts.values().iter().enumerate() {
+                    let terms = &left.values[*start..][..vector.len()];
+                    out.row(row)[0] = fold_lanes(terms, vector, 0.0, |a, b| a * b, |a, b| a + b);
+                }
+            },
+        );
+        out.finish_in_place();
+        Ok(())
+    })
 }
 
 /// Cuts the output into cells for threads, as square as they can be, since each reads its rows of
@@ -106,29 +131,21 @@ fn multiply_cell(
         offsets.set(&left.cols, depth.clone());
         let pass = Pass { left, first_row, depth: depth.clone(), offsets: &offsets };
         match right {
-            Right::Packed(right) => pass.multiply(right.panels(), depth.start, first_col, &mut out),
+            Right::Packed(right) => {
+                pass.multiply(right.panels(), depth.start, first_col, &mut out)?
+            }
             Right::Plain(right) => {
                 let most_cols = RIGHT_BLOCK / depth.len().max(1);
                 for cols in Cuts::at_most(out.cols(), panel_width(), most_cols).iter() {
                     let mut values = Scratch::new(depth.len() * padded(cols.len()))?;
                     pack(&right, depth.clone(), shifted(&cols, first_col), &mut values);
                     let panels = Panels { values: &values, depth: depth.len(), cols: cols.len() };
-                    pass.multiply(panels, 0, 0, &mut out.part(0..out.rows(), cols));
+                    pass.multiply(panels, 0, 0, &mut out.part(0..out.rows(), cols))?;
                 }
             }
         }
     }
     Ok(())
-}
-
-/// Computes `left` times the rows of `right` from `top` on, on this thread.
-pub fn multiply_rows(left: Matrix<'_>, right: &Packed, top: usize, mut out: Block<'_>) {
-    let mut offsets = Offsets::default();
-    for depth in Cuts::at_most(left.cols.len(), 1, DEPTH_BLOCK).iter() {
-        offsets.set(&left.cols, depth.clone());
-        let pass = Pass { left: &left, first_row: 0, depth: depth.clone(), offsets: &offsets };
-        pass.multiply(right.panels(), top + depth.start, 0, &mut out);
-    }
 }
 
 /// One block of the depth, for the rows of a cell.
@@ -141,38 +158,65 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     /// Adds to `out` the product with what `right` holds from `top` down and from `first_col` on.
-    fn multiply(&self, right: Panels<'_>, top: usize, first_col: usize, out: &mut Block<'_>) {
-        let (width, bottom) = (panel_width(), top + self.depth.len());
-        let (flat_width, end_col) = (simd::lanes() * MOST_VECTORS, first_col + out.cols());
-        let complete = self.depth.end == self.left.cols.len();
-        let cached = right.values.len() <= RIGHT_BLOCK;
+    fn multiply(
+        &self,
+        right: Panels<'_>,
+        top: usize,
+        first_col: usize,
+        out: &mut Block,
+    ) -> Allocated {
+        let (resume, complete) = (self.depth.start > 0, self.depth.end == self.left.cols.len());
+        // A transposed operand has each step of depth in another page, and often in the same cache set.
+        let scattered = self.left.cols.run() == 1 && self.left.rows.run() >= FEW_ROWS;
+        let gather = scattered && out.cols() >= LEAST_GATHERED_PANELS * panel_width();
+        let most_rows = if right.values.len() <= RIGHT_BLOCK { FEW_ROWS } else { MANY_ROWS };
         let mut starts = Offsets::default();
-        let most_rows = if cached { FEW_ROWS } else { MANY_ROWS };
         for rows in Cuts::at_most(out.rows(), TILE_ROWS, most_rows).iter() {
-            starts.set(&self.left.rows, shifted(&rows, self.first_row));
-            let mut col = first_col;
-            while col < end_col {
-                let flat = rows.len() <= FLAT_TILE_ROWS && col + flat_width <= end_col;
-                let next_col = end_col.min(col + if flat { flat_width } else { width });
-                let ahead = if next_col < end_col {
-                    right.rows(top..bottom, next_col)
-                } else if bottom < right.depth {
-                    right.rows(bottom..2 * bottom - top, first_col)
-                } else {
-                    right.rows(0..bottom - top, end_col)
-                };
-                let strip = Strip {
-                    left: self.left.values,
-                    rows: &starts,
-                    depth: self.offsets,
-                    panel: right.from(top, col),
-                    panel_stride: width * right.depth,
-                    ahead,
-                    resume: self.depth.start > 0,
-                    complete,
-                };
-                strip.multiply(&mut out.part(rows.clone(), col - first_col..next_col - first_col));
-                col = next_col;
+            let (source, heights) = (shifted(&rows, self.first_row), Heights::new(rows.len()));
+            let (mut gathered, mut steps);
+            let (left, depth) = if gather {
+                gathered = Scratch::new(self.depth.len() * rows.len())?;
+                let mut block = Block::new(&mut gathered, rows.len());
+                copy_part(&self.left.transposed(), self.depth.clone(), source, &mut block);
+                steps = Offsets::default();
+                steps.set(&Axis::new([(self.depth.len(), rows.len())]), 0..self.depth.len());
+                starts.set(&Axis::new([(rows.len(), 1)]), 0..rows.len());
+                (&*gathered, &steps)
+            } else {
+                starts.set(&self.left.rows, source);
+                (self.left.values, self.offsets)
+            };
+            let band = Band { left, rows: &starts, heights: &heights, depth, resume, complete };
+            band.multiply(right, top, first_col, &mut out.part(rows, 0..out.cols()));
+        }
+        Ok(())
+    }
+}
+
+/// Computes a product for each row of `out`, on this thread. The left operands are `left` and those
+/// that follow it `stride` apart. The right ones lie under each other in `right`, from number `first`.
+pub fn multiply_series(
+    left: Matrix<'_>,
+    stride: usize,
+    right: &Packed,
+    first: usize,
+    mut out: Block<'_>,
+) {
+    let (right, all_rows, all_depth) = (right.panels(), left.rows.len(), left.cols.len());
+    let (mut starts, mut offsets, cols) =
+        (Offsets::default(), Offsets::default(), padded(right.cols));
+    for rows in Cuts::at_most(all_rows, TILE_ROWS, MANY_ROWS).iter() {
+        starts.set(&left.rows, rows.clone());
+        let heights = &Heights::new(rows.len());
+        for depth in Cuts::at_most(all_depth, 1, 2 * DEPTH_BLOCK).iter() {
+            offsets.set(&left.cols, depth.clone());
+            let (resume, complete) = (depth.start > 0, depth.end == all_depth);
+            for index in 0..out.rows() {
+                let left = &left.values[index * stride..];
+                let band = Band { left, rows: &starts, heights, depth: &offsets, resume, complete };
+                let mut out =
+                    Block::new(&mut out.row(index)[rows.start * cols..rows.end * cols], cols);
+                band.multiply(right, (first + index) * all_depth + depth.start, 0, &mut out);
             }
         }
     }

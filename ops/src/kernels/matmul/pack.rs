@@ -5,17 +5,21 @@
 
 use std::ops::Range;
 
+use rten_simd::Isa;
+use rten_simd::ops::BitOps;
+
 use super::copy::copy_part;
-use super::tile::panel_width;
-use super::view::Matrix;
-use crate::kernels::block::Block;
+use super::tile::{panel_vectors, panel_width};
+use super::view::{Matrix, Offsets};
+use crate::kernels::block::{Block, CACHE_LINE};
 use crate::kernels::cuts::{Cuts, shifted};
 use crate::kernels::scratch::{Allocated, Floats, count};
-use crate::kernels::simd;
+use crate::kernels::simd::{self, with_isa};
 
 /// The floats in a packed row of `cols` columns.
+#[inline]
 pub fn padded(cols: usize) -> usize {
-    cols.next_multiple_of(simd::lanes())
+    simd::vectors(cols) * simd::lanes()
 }
 
 /// The columns of each panel in `cols`.
@@ -26,7 +30,15 @@ pub fn panels(cols: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 
 /// Packs a rectangle of `source` at the start of `target`.
 pub fn pack(source: &Matrix<'_>, depth: Range<usize>, cols: Range<usize>, target: &mut [f32]) {
-    for panel in panels(0..cols.len()) {
+    let mut packed = 0;
+    if source.cols.run() == source.cols.len() {
+        packed = cols.len() - cols.len() % panel_width();
+        let mut rows = Offsets::default();
+        rows.set(&source.rows, depth.clone());
+        let values = source.shifted(cols.start).values;
+        with_isa!(|isa| pack_rows(isa, values, rows.values(), packed, target));
+    }
+    for panel in panels(packed..cols.len()) {
         let width = padded(panel.len());
         let target = &mut target[panel.start * depth.len()..][..width * depth.len()];
         if width > panel.len() {
@@ -39,6 +51,24 @@ pub fn pack(source: &Matrix<'_>, depth: Range<usize>, cols: Range<usize>, target
             shifted(&panel, cols.start),
             &mut Block::new(target, width),
         );
+    }
+}
+
+/// Packs whole panels from contiguous rows, reading each row in one go.
+#[inline(always)]
+fn pack_rows<I: Isa>(isa: I, values: &[f32], rows: &[usize], cols: usize, target: &mut [f32]) {
+    /// Rows lie too far apart for the processor to foresee the next.
+    const ROWS_AHEAD: usize = 4;
+    let ops = isa.f32();
+    let width = ops.len() * panel_vectors(ops.len());
+    for (row, start) in rows.iter().enumerate() {
+        let ahead = values.as_ptr().wrapping_add(*rows.get(row + ROWS_AHEAD).unwrap_or(start));
+        for (panel, source) in values[*start..][..cols].chunks_exact(width).enumerate() {
+            for line in (0..width).step_by(CACHE_LINE) {
+                ops.prefetch(ahead.wrapping_add(panel * width + line));
+            }
+            target[(panel * rows.len() + row) * width..][..width].copy_from_slice(source);
+        }
     }
 }
 
@@ -55,20 +85,9 @@ pub struct Panels<'a> {
 
 impl<'a> Panels<'a> {
     /// Everything from row `row` of the panel that starts at column `col` on.
+    #[inline]
     pub fn from(&self, row: usize, col: usize) -> &'a [f32] {
-        &self.values[col * self.depth + row * self.width_at(col)..]
-    }
-
-    /// Some rows of the panel that starts at `col`, or as many of them as exist.
-    pub fn rows(&self, rows: Range<usize>, col: usize) -> &'a [f32] {
-        if col >= self.cols || rows.start >= self.depth {
-            return &[];
-        }
-        &self.from(rows.start, col)[..(rows.end.min(self.depth) - rows.start) * self.width_at(col)]
-    }
-
-    fn width_at(&self, col: usize) -> usize {
-        padded(self.cols - col).min(panel_width())
+        &self.values[col * self.depth + row * padded(self.cols - col).min(panel_width())..]
     }
 }
 

@@ -17,9 +17,10 @@ fn transposed(values: &[f32], rows: usize, cols: usize) -> Vec<f32> {
 
 #[test]
 fn every_route_gives_the_same_bits() {
-    let mut shapes = vec![(130, 70, 400), (3, 300, 800), (64, 9, 100), (31, 200, 5), (4, 3, 0)];
+    let mut shapes =
+        vec![(130, 70, 400), (3, 300, 800), (64, 9, 100), (31, 200, 5), (4, 3, 0), (100, 290, 9)];
     shapes.extend(
-        (1..=13).flat_map(|rows| [1, 7, 8, 20, 33, 48, 64, 77].map(|cols| (rows, cols, 19))),
+        (1..=13).flat_map(|rows| [2, 7, 8, 20, 33, 48, 64, 77].map(|cols| (rows, cols, 19))),
     );
     on_each_instruction_set(|| {
         for &shape @ (rows, cols, depth) in &shapes {
@@ -51,7 +52,7 @@ fn every_route_gives_the_same_bits() {
 #[test]
 fn finishing_touches_only_the_block() {
     on_each_instruction_set(|| {
-        for shape @ (rows, cols, depth) in [(9, 21, 500), (16, 100, 30)] {
+        for shape @ (rows, cols, depth) in [(9, 21, 500), (16, 100, 30), (7, 1, 70)] {
             let (a, b) = (noise(rows * depth, 1), noise(depth * cols, 2));
             let (scale, bias, residual) = (noise(cols, 3), noise(cols, 4), noise(rows * cols, 5));
             let (stride, product) = (cols + 5, reference(&a, &b, shape));

@@ -12,6 +12,7 @@ use std::ops::Range;
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
+use super::pack::Panels;
 use super::view::Offsets;
 use crate::kernels::block::{Block, CACHE_LINE};
 use crate::kernels::simd::{self, Lanes, lanes_of, with_isa};
@@ -25,59 +26,93 @@ pub const FLAT_TILE_ROWS: usize = 2;
 pub const MOST_VECTORS: usize = 4;
 
 /// The vectors in a row of a panel. AVX2 has 16 registers, AVX-512 and NEON have 32.
-const fn panel_vectors(lanes: usize) -> usize {
+pub const fn panel_vectors(lanes: usize) -> usize {
     if lanes == 8 { 2 } else { MOST_VECTORS }
 }
 
 /// The columns of a full panel of the right operand.
+#[inline]
 pub fn panel_width() -> usize {
     let lanes = simd::lanes();
     lanes * panel_vectors(lanes)
 }
 
-/// Some rows of the left operand times one panel of the right, over some of the depth.
-pub struct Strip<'a> {
+/// Some rows of the left operand, over some of the depth.
+pub struct Band<'a> {
     /// The left operand's elements.
     pub left: &'a [f32],
-    /// Where its rows start.
+    /// Where the rows start.
     pub rows: &'a Offsets,
-    /// Where its elements lie in a row.
+    /// How they are cut into tiles.
+    pub heights: &'a Heights,
+    /// Where the elements lie in a row.
     pub depth: &'a Offsets,
-    /// A row of whole vectors for each step of depth.
-    pub panel: &'a [f32],
-    /// The distance to the following panel, which flat tiles may read too.
-    pub panel_stride: usize,
-    /// What the next strip will read, to be fetched from memory during this one.
-    pub ahead: &'a [f32],
     /// Whether the output holds the sums over earlier depth.
     pub resume: bool,
     /// Whether this is the last of the depth.
     pub complete: bool,
 }
 
-impl Strip<'_> {
-    /// Computes `out`, which is at most one tile wide.
-    pub fn multiply(&self, out: &mut Block<'_>) {
-        let rows = out.rows();
-        assert!(
-            rows == self.rows.values().len() && self.rows.fit_with(self.depth, self.left.len())
-        );
-        // Even heights, because a low tile cannot keep the multipliers busy.
+/// A band and one panel of the right operand.
+struct Strip<'a> {
+    band: &'a Band<'a>,
+    /// A row of whole vectors for each step of depth.
+    panel: &'a [f32],
+    /// The distance to the following panel, which flat tiles may read too.
+    panel_stride: usize,
+}
+
+/// How some rows are cut into tiles, for all the strips over them.
+pub struct Heights {
+    /// Two heights, with the rows that have each. They differ by one, because a low tile cannot
+    /// keep the multipliers busy.
+    groups: [(usize, Range<usize>); 2],
+    /// The bytes to prefetch at each step of depth, so that a strip fetches one panel.
+    ahead_step: usize,
+}
+
+impl Heights {
+    /// Cuts `rows` rows.
+    pub fn new(rows: usize) -> Self {
         let tiles = rows.div_ceil(TILE_ROWS).max(1);
-        let (height, taller) = if rows >= TILE_ROWS * (TILE_ROWS - 1) {
-            (TILE_ROWS - 1, rows - tiles * (TILE_ROWS - 1))
-        } else {
-            (rows / tiles, rows % tiles)
-        };
-        let steps = (tiles * self.depth.values().len()).max(1);
-        let ahead_step = size_of_val(self.ahead).div_ceil(steps).min(CACHE_LINE * size_of::<f32>());
-        let mut ahead = (self.ahead.as_ptr(), ahead_step);
-        let vectors = out.cols().div_ceil(simd::lanes());
+        let (height, taller) = (rows / tiles, rows % tiles);
         let cut = taller * (height + 1);
-        for (height, rows) in [(height + 1, 0..cut), (height, cut..rows)] {
-            if !rows.is_empty() {
-                TILES[height - 1][vectors - 1](self, rows, &mut ahead, out);
+        let ahead_step = (panel_width() * size_of::<f32>()).div_ceil(tiles);
+        Self {
+            groups: [(height + 1, 0..cut), (height, cut..rows)],
+            ahead_step: ahead_step.min(CACHE_LINE * size_of::<f32>()),
+        }
+    }
+}
+
+impl Band<'_> {
+    /// Computes `out` from what `right` holds from row `top` down and from `first_col` on.
+    pub fn multiply(&self, right: Panels<'_>, top: usize, first_col: usize, out: &mut Block<'_>) {
+        assert!(self.rows.fit_with(self.depth, self.left.len()));
+        let (width, flat_width) = (panel_width(), simd::lanes() * MOST_VECTORS);
+        let (bottom, end_col) = (top + self.depth.values().len(), first_col + out.cols());
+        let mut col = first_col;
+        while col < end_col {
+            let flat = out.rows() <= FLAT_TILE_ROWS && col + flat_width <= end_col;
+            let next_col = end_col.min(col + if flat { flat_width } else { width });
+            let strip = Strip {
+                band: self,
+                panel: right.from(top, col),
+                panel_stride: width * right.depth,
+            };
+            // What will be read next is fetched from memory during this strip.
+            let mut ahead = match (next_col < end_col, bottom < right.depth, end_col < right.cols) {
+                (true, ..) => (right.from(top, next_col).as_ptr(), self.heights.ahead_step),
+                (_, true, _) => (right.from(bottom, first_col).as_ptr(), self.heights.ahead_step),
+                (.., true) => (right.from(0, end_col).as_ptr(), self.heights.ahead_step),
+                _ => (strip.panel.as_ptr(), 0),
+            };
+            let mut out = out.part(0..out.rows(), col - first_col..next_col - first_col);
+            let vectors = simd::vectors(out.cols());
+            for (height, rows) in self.heights.groups.iter().filter(|group| !group.1.is_empty()) {
+                TILES[height - 1][vectors - 1](&strip, rows.clone(), &mut ahead, &mut out);
             }
+            col = next_col;
         }
     }
 }
@@ -114,8 +149,8 @@ fn tiles_on<I: Isa, const R: usize, const V: usize>(
     if const { V > panel_vectors(lanes_of::<I>()) && R > FLAT_TILE_ROWS } {
         unreachable!("only flat tiles span two panels");
     }
-    let ops = isa.f32();
-    let (depth, per_panel) = (strip.depth.values(), V.min(panel_vectors(ops.len())));
+    let (ops, band) = (isa.f32(), strip.band);
+    let (depth, per_panel) = (band.depth.values(), V.min(panel_vectors(ops.len())));
     let step = per_panel * ops.len();
     let second_panel = if V > per_panel { strip.panel_stride } else { 0 };
     assert!(second_panel + depth.len() * step <= strip.panel.len());
@@ -124,20 +159,20 @@ fn tiles_on<I: Isa, const R: usize, const V: usize>(
     let (mut next, next_step) = *ahead;
 
     let mut row = rows.start;
-    for starts in strip.rows.values()[rows].as_chunks::<R>().0 {
-        let mut left = [strip.left.as_ptr(); R];
+    for starts in band.rows.values()[rows].as_chunks::<R>().0 {
+        let mut left = [band.left.as_ptr(); R];
         for r in 0..R {
             left[r] = left[r].wrapping_add(starts[r]);
         }
         let mut right = strip.panel.as_ptr();
         // SAFETY: the asserts above keep the tile inside `out` and `right` inside the panels, and
-        // the one in `Strip::multiply` keeps each row plus each offset inside the left operand.
+        // the one in `Band::multiply` keeps each row plus each offset inside the left operand.
         unsafe {
             let mut sums = [[ops.zero(); V]; R];
-            if strip.resume {
+            if band.resume {
                 sums = out.load(isa, row, 0, last);
             }
-            out.prefetch(isa, row..row + R, V * ops.len());
+            out.prefetch::<I, R, V>(isa, row);
             for &offset in depth {
                 let mut columns = [ops.zero(); V];
                 for v in 0..V {
@@ -156,7 +191,7 @@ fn tiles_on<I: Isa, const R: usize, const V: usize>(
                     next = next.wrapping_byte_add(next_step);
                 }
             }
-            if strip.complete {
+            if band.complete {
                 out.finish(isa, sums, row, 0, last);
             } else {
                 out.store(isa, sums, row, 0, last);

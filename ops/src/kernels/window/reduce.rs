@@ -34,7 +34,7 @@ pub enum Reduction<'a> {
 pub fn reduce(window: &Window, how: Reduction<'_>, input: &[f32], mut out: Block<'_>) -> Allocated {
     let (across, channels) = (window.across(), out.cols());
     let runs = across.runs();
-    let cycles = count([out.rows(), channels.div_ceil(simd::lanes()), window.taps() + 2]);
+    let cycles = count([out.rows(), simd::vectors(channels), window.taps() + 2]);
     out.for_rows(Cuts::for_work(out.rows(), across.output, cycles), |rows, mut out| {
         let mut lines = SmallVec::<[_; 16]>::new();
         let mut taps = SmallVec::<[_; 64]>::new();

@@ -87,7 +87,7 @@ pub fn scatter(
     add: &(dyn Fn(&Contact<'_>, &mut [f32]) + Sync),
 ) -> Allocated {
     let stops = output_lines.len() * window.across().output;
-    let cycles = count([stops, window.taps(), channels.div_ceil(simd::lanes()) + 2, 2]);
+    let cycles = count([stops, window.taps(), simd::vectors(channels) + 2, 2]);
     let mut lines = Block::new(images, window.across().input * channels);
     lines.for_rows(Cuts::for_work(lines.rows(), 1, cycles), |band, mut lines| {
         if output_lines.start == 0 {

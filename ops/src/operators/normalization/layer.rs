@@ -7,8 +7,7 @@ use varflow::parallel;
 use super::{EPSILON_DOC, read_epsilon};
 use crate::array::{DType, Element, Shape};
 use crate::kernels::cuts::parts_for;
-use crate::kernels::normalize::fold_lanes;
-use crate::kernels::simd::vectorized;
+use crate::kernels::simd::{fold_lanes, vectorized};
 use crate::operators::{
     Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result, ensure,
     resolve_axis,

@@ -12,7 +12,7 @@ use super::Convolution;
 use crate::kernels::block::{Block, CACHE_LINE};
 use crate::kernels::cuts::{Cuts, parts_for, shifted};
 use crate::kernels::matmul::pack::{pack, padded};
-use crate::kernels::matmul::{Matrix, Packed, multiply_rows, product_cycles};
+use crate::kernels::matmul::{Matrix, Packed, multiply_series, product_cycles};
 use crate::kernels::scratch::{Allocated, Scratch, count};
 use crate::kernels::simd;
 use crate::kernels::window::Span;
@@ -84,7 +84,7 @@ impl Tiling {
     }
 
     fn transform_cycles(&self, tiles: usize, channels: usize) -> usize {
-        count([tiles, self.points(), channels.div_ceil(simd::lanes()), 4])
+        count([tiles, self.points(), simd::vectors(channels), 4])
     }
 
     /// Transforms a filter that has a row for each tap and input channel.
@@ -174,16 +174,10 @@ impl Work<'_> {
         let mut sums = Scratch::new(count([tiling.points(), sum_stride]))?;
         let cycles = product_cycles(tiling.points() * tiles.len(), outputs, inputs);
         let parts = cuts(tiling.points(), 1, cycles);
-        Block::new(&mut sums, sum_stride).for_rows(parts, |band, mut sums| {
-            for (row, point) in band.enumerate() {
-                let left =
-                    Matrix::strided(&points[point * input_stride..], tiles.len(), inputs, width);
-                let sums = Block::new(
-                    &mut sums.row(row)[..tiles.len() * padded(outputs)],
-                    padded(outputs),
-                );
-                multiply_rows(left, self.filter, point * inputs, sums);
-            }
+        Block::new(&mut sums, sum_stride).for_rows(parts, |band, sums| {
+            let left =
+                Matrix::strided(&points[band.start * input_stride..], tiles.len(), inputs, width);
+            multiply_series(left, input_stride, self.filter, band.start, sums);
             Ok(())
         })?;
 
