@@ -186,16 +186,42 @@ impl<'a> Block<'a> {
     /// Applies the finishing steps to values that were written without them.
     pub fn finish_in_place(&mut self) {
         let Finish { scale, bias, residual, clamp } = self.finish;
-        if scale.is_none() && bias.is_none() && residual.is_none() && clamp.is_none() {
-            return;
+        if scale.is_some() || bias.is_some() || residual.is_some() || clamp.is_some() {
+            // SAFETY: these are the block's own rows.
+            unsafe { self.finish_rows(self.start, self.stride) };
         }
+    }
+
+    /// Fills the block with `values`, finished, in parallel.
+    pub fn finish_from(&mut self, values: &[f32]) -> Allocated {
+        let cols = self.cols;
+        self.for_rows(Cuts::for_work(self.rows, 1, values.len() / 4), |rows, mut band| {
+            let values = &values[rows.start * cols..rows.end * cols];
+            // SAFETY: `values` has the band's rows.
+            unsafe { band.finish_rows(values.as_ptr(), cols) };
+            Ok(())
+        })
+    }
+
+    /// # Safety
+    /// `source` must have as many rows and columns as the block, with rows `stride` apart.
+    unsafe fn finish_rows(&mut self, source: *const f32, stride: usize) {
         with_isa!(|isa| for row in 0..self.rows {
-            for col in (0..self.cols).step_by(isa.f32().len()) {
-                let last = Lanes::first(isa, self.cols - col);
-                // SAFETY: `last` ends with the row.
-                unsafe {
-                    let values = self.load::<_, 1, 1>(isa, row, col, last);
-                    self.finish(isa, values, row, col, last);
+            let (lanes, source, mut col) = (isa.f32().len(), source.wrapping_add(row * stride), 0);
+            // SAFETY: no vector goes past the end of the row.
+            unsafe {
+                while col + 4 * lanes <= self.cols {
+                    let mut tile = [isa.f32().zero(); 4];
+                    for v in 0..4 {
+                        tile[v] = isa.f32().load_ptr(source.add(col + v * lanes));
+                    }
+                    self.finish(isa, [tile], row, col, Lanes::all(isa));
+                    col += 4 * lanes;
+                }
+                while col < self.cols {
+                    let last = Lanes::first(isa, self.cols - col);
+                    self.finish(isa, [[last.load(source.add(col))]], row, col, last);
+                    col += lanes;
                 }
             }
         });

@@ -161,34 +161,67 @@ impl Channels {
     }
 }
 
-/// The factor and the term of each channel that normalise it, then scale and shift it.
-pub struct Affine {
-    values: Scratch,
-}
+/// A factor and a term for each channel, built up from steps that follow each other.
+pub struct Affine(Scratch);
 
 impl Affine {
-    /// Combines the statistics with the learned `scale` and `bias`.
-    pub fn new([scale, bias, mean, variance]: [&[f32]; 4], epsilon: f32) -> Allocated<Self> {
-        let mut values = Scratch::new(2 * scale.len())?;
-        let (factors, terms) = values.split_at_mut(scale.len());
+    /// Adds `bias`, or does nothing.
+    pub fn adding(channels: usize, bias: Option<&[f32]>) -> Allocated<Self> {
+        let mut affine = Self(Scratch::new(2 * channels)?);
+        let (factors, terms) = affine.parts_mut();
+        factors.fill(1.0);
+        match bias {
+            Some(bias) => terms.copy_from_slice(bias),
+            None => terms.fill(0.0),
+        }
+        Ok(affine)
+    }
+
+    /// Only [normalises](Self::normalize).
+    pub fn normalizing(vectors: [&[f32]; 4], epsilon: f32) -> Allocated<Self> {
+        let mut affine = Self::adding(vectors[0].len(), None)?;
+        affine.normalize(vectors, epsilon);
+        Ok(affine)
+    }
+
+    /// Then adds `values`.
+    pub fn add(&mut self, values: &[f32]) {
+        self.parts_mut().1.iter_mut().zip(values).for_each(|(term, value)| *term += value);
+    }
+
+    /// Then multiplies by `values`.
+    pub fn multiply(&mut self, values: &[f32]) {
+        for part in <[_; 2]>::from(self.parts_mut()) {
+            part.iter_mut().zip(values).for_each(|(part, value)| *part *= value);
+        }
+    }
+
+    /// Then normalises by `mean` and `variance`, multiplies by `scale` and adds `bias`.
+    pub fn normalize(&mut self, [scale, bias, mean, variance]: [&[f32]; 4], epsilon: f32) {
+        let (factors, terms) = self.parts_mut();
+        let channels = factors
+            .iter_mut()
+            .zip(terms)
+            .zip(scale.iter().zip(bias).zip(mean.iter().zip(variance)));
         vectorized(
             #[inline(always)]
             || {
-                for ((factor, scale), variance) in factors.iter_mut().zip(scale).zip(variance) {
-                    *factor = scale / (variance + epsilon).sqrt();
-                }
-                for ((term, factor), (bias, mean)) in
-                    terms.iter_mut().zip(&*factors).zip(bias.iter().zip(mean))
-                {
-                    *term = bias - factor * mean;
+                for ((factor, term), ((scale, bias), (mean, variance))) in channels {
+                    let gain = scale / (variance + epsilon).sqrt();
+                    *factor *= gain;
+                    *term = (*term - mean) * gain + bias;
                 }
             },
         );
-        Ok(Self { values })
     }
 
     /// The factors and the terms.
     pub fn parts(&self) -> (&[f32], &[f32]) {
-        self.values.split_at(self.values.len() / 2)
+        self.0.split_at(self.0.len() / 2)
+    }
+
+    fn parts_mut(&mut self) -> (&mut [f32], &mut [f32]) {
+        let channels = self.0.len() / 2;
+        self.0.split_at_mut(channels)
     }
 }

@@ -1,11 +1,12 @@
 //! Fully connected layers and their gradients.
 
+use super::fused::Product;
 use super::matmul::Factor;
 use super::{
     Args, Declaration, Inputs, Operator, OutputTypes, Outputs, Registry, Result, resolve_axis,
 };
 use crate::array::{DType, Shape};
-use crate::kernels::block::{Block, Finish};
+use crate::kernels::block::Block;
 use crate::kernels::matmul::{Matrix, Right, multiply};
 use crate::kernels::normalize::Channels;
 
@@ -32,8 +33,7 @@ pub(super) fn declare(registry: &mut Registry) {
     }
 }
 
-#[derive(Clone)]
-struct Fc {
+pub(super) struct Fc {
     axis: i64,
     weights_axis: i64,
     outputs_first: bool,
@@ -49,6 +49,13 @@ impl Fc {
     }
 }
 
+impl Product for Fc {
+    fn compute(&self, inputs: &Inputs, out: Block<'_>) -> Result<()> {
+        let (x, weights) = self.factors(inputs)?;
+        weights.multiply(x.view(inputs.slice(0)?), inputs.array(1)?, out)
+    }
+}
+
 impl Operator for Fc {
     fn infer(&self, inputs: &Inputs, outputs: &mut OutputTypes) -> Result<()> {
         let (width, x_shape) = (self.factors(inputs)?.1.cols(), inputs.shape(0)?);
@@ -60,10 +67,11 @@ impl Operator for Fc {
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
-        let (x, weights) = self.factors(inputs)?;
-        let finish = Finish { bias: Some(inputs.slice(2)?), ..Finish::default() };
-        let y = Block::new(outputs.slice(0)?, weights.cols()).finished_by(finish);
-        weights.multiply(x.view(inputs.slice(0)?), inputs.array(1)?, y)
+        self.compute_biased(inputs, Block::new(outputs.slice(0)?, inputs.shape(2)?[0]))
+    }
+
+    fn is_rowwise(&self) -> bool {
+        self.axis >= 1
     }
 
     fn flops(&self, inputs: &Inputs, _: &OutputTypes) -> Result<u64> {

@@ -2,8 +2,8 @@
 
 use super::window::{ImageShape, PAD, with_order};
 use super::{
-    Args, Declaration, FromValue, Inputs, OpError, Operator, OutputTypes, Outputs, Registry,
-    Result, Value, ensure,
+    Args, Arguments, ChannelsLast, Declaration, FromValue, Inputs, Op, OpError, Operator,
+    OutputTypes, Outputs, Registry, Result, Value, ensure,
 };
 use crate::array::{ArrayError, DType};
 use crate::kernels::image::{Sources, remap, shuffle_channels};
@@ -57,6 +57,12 @@ pub(super) fn declare(registry: &mut Registry) {
     );
 }
 
+/// The operator that takes images out of the layout `from`.
+pub(crate) fn switch_order(from: Order) -> Op {
+    let name = if from == Order::ChannelsFirst { "NCHW2NHWC" } else { "NHWC2NCHW" };
+    Registry::builtin().build(name, Arguments::new(), 1, 1).expect("it takes no arguments")
+}
+
 struct SwitchOrder {
     from: Order,
 }
@@ -94,6 +100,10 @@ impl Operator for ChannelShuffle {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let images = ImageShape::of(inputs, 0, self.order, 0)?.images();
         Ok(shuffle_channels(images, self.groups, inputs.slice(0)?, outputs.slice(0)?)?)
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        self.order.stand_in(rank, |order| Self { order, ..self.clone() })
     }
 }
 
@@ -197,6 +207,10 @@ impl Operator for PadImage {
             Some(source as usize)
         })
     }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        self.order.stand_in(rank, |order| Self { order, ..self.clone() })
+    }
 }
 
 #[derive(Clone)]
@@ -236,6 +250,10 @@ impl Operator for ResizeNearest {
         remap_planes(inputs, outputs, (self.order, 0.0), |dim, position| {
             Some(((position as f32 / scales[dim]) as usize).min(sizes[dim] - 1))
         })
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        self.order.stand_in(rank, |order| Self { order, ..self.clone() })
     }
 }
 

@@ -50,6 +50,8 @@ mod unary;
 mod cells;
 mod conv;
 mod fc;
+#[allow(dead_code, unused_imports)]
+pub(crate) mod fused;
 mod image;
 mod matmul;
 mod normalization;
@@ -57,6 +59,8 @@ mod pool;
 mod window;
 
 pub use framework::*;
+#[allow(unused_imports)]
+pub(crate) use image::switch_order;
 
 /// Every family of built-in operators, under its heading in the reference.
 const FAMILIES: &[(&str, Declare)] = &[

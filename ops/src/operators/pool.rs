@@ -2,7 +2,8 @@
 
 use super::window::{DILATION, ImageShape, Sizes, WindowArgs};
 use super::{
-    Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result, ensure,
+    Args, ChannelsLast, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Positions,
+    Registry, Result, ensure,
 };
 use crate::array::{DType, Shape};
 use crate::kernels::layout::{Images, Order};
@@ -119,6 +120,10 @@ impl Operator for Pool {
         let (window, _, shape) = self.plan(inputs)?;
         Ok(shape.elements().saturating_mul(window.taps()) as u64)
     }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        self.order.stand_in(rank, |order| Self { order, ..self.clone() })
+    }
 }
 
 struct PoolGradient(Pool);
@@ -140,6 +145,12 @@ impl Operator for PoolGradient {
 
     fn flops(&self, inputs: &Inputs, outputs: &OutputTypes) -> Result<u64> {
         self.0.flops(inputs, outputs)
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let stand_in =
+            self.0.order.stand_in(rank, |order| Self(Pool { order, ..self.0.clone() }))?;
+        Some(stand_in.with_images(Positions::All, Positions::All))
     }
 }
 

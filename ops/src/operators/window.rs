@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::{Args, Declaration, FromValue, Inputs, OpError, Result, Value, ensure};
+use super::{
+    Args, ChannelsLast, Declaration, FromValue, Inputs, OpError, Operator, Result, Value, ensure,
+};
 use crate::array::{DType, Shape};
 use crate::kernels::layout::{Images, Order};
 use crate::kernels::window::{Span, Window};
@@ -14,6 +16,19 @@ impl FromValue for Order {
             "NHWC" | "nhwc" => Ok(Self::ChannelsLast),
             other => Err(format!("must be NCHW or NHWC, but is {other:?}")),
         }
+    }
+}
+
+impl Order {
+    /// The stand-in for an operator in this order that only follows its input's layout. `change`
+    /// gives the operator for another order.
+    pub(super) fn stand_in<O: Operator>(
+        self,
+        rank: Option<usize>,
+        change: impl FnOnce(Self) -> O,
+    ) -> Option<ChannelsLast> {
+        rank.filter(|_| self == Self::ChannelsFirst)
+            .map(|rank| ChannelsLast::new(change(Self::ChannelsLast), rank))
     }
 }
 

@@ -80,11 +80,10 @@ impl Convolution {
     /// The fastest forward method. Winograd's, which rounds differently and spreads an infinity
     /// over its tile, is considered only if `rearrange` allows it.
     pub fn forward_method(&self, rearrange: bool) -> Method {
-        match Tiling::fastest(self) {
-            _ if self.is_depthwise() => Method::Depthwise,
-            Some(tiling) if rearrange => Method::Winograd(tiling),
-            _ => Method::Direct,
+        if self.is_depthwise() {
+            return Method::Depthwise;
         }
+        rearrange.then(|| Tiling::fastest(self)).flatten().map_or(Method::Direct, Method::Winograd)
     }
 
     /// The method for [`Self::input_gradient`].

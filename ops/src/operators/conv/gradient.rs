@@ -4,7 +4,9 @@ use super::{Conv, convolve, flops, prepared};
 use crate::array::DType;
 use crate::kernels::layout::Order;
 use crate::kernels::normalize::Channels;
-use crate::operators::{Args, Inputs, OpError, Operator, OutputTypes, Outputs, Result};
+use crate::operators::{
+    Args, ChannelsLast, Inputs, OpError, Operator, OutputTypes, Outputs, Positions, Result,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct ConvGradient {
@@ -72,5 +74,17 @@ impl Operator for ConvGradient {
     fn flops(&self, inputs: &Inputs, outputs: &OutputTypes) -> Result<u64> {
         let products = 1 + u64::from(outputs.len() > self.input_gradient());
         Ok(flops(&self.forward.plan(inputs)?.0).saturating_mul(products))
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let gradient = Self { forward: self.forward.channels_last_for(rank), ..*self };
+        let (inputs, outputs): (&[usize], &[usize]) = match (rank, self.has_bias) {
+            _ if gradient.forward.orders == self.forward.orders => return None,
+            (None, _) => (&[2], &[]),
+            (Some(_), true) => (&[0, 2], &[2]),
+            (Some(_), false) => (&[0, 2], &[1]),
+        };
+        let stand_in = ChannelsLast::new(gradient, self.forward.window.kernel.len() + 2);
+        Some(stand_in.with_images(Positions::Only(inputs), Positions::Only(outputs)))
     }
 }

@@ -7,9 +7,11 @@ mod tests;
 use std::sync::Arc;
 
 use self::gradient::ConvGradient;
+use super::fused::Product;
 use super::window::{ADJUSTMENT, DILATION, ImageShape, Sizes, WindowArgs};
 use super::{
-    Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result, ensure,
+    Args, ChannelsLast, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Positions,
+    Registry, Result, ensure,
 };
 use crate::array::{Array, DType, Shape};
 use crate::kernels::block::{Block, Finish};
@@ -62,7 +64,7 @@ fn with_window(declaration: Declaration) -> Declaration {
 
 /// A convolution, or its transpose.
 #[derive(Clone, Debug)]
-pub(crate) struct Conv {
+pub(super) struct Conv {
     window: WindowArgs,
     /// Present if it is transposed.
     adjustment: Option<Sizes>,
@@ -70,6 +72,8 @@ pub(crate) struct Conv {
     filter_order: Order,
     /// The layouts of X and of Y. They are the filter's, unless a compiler changes them.
     orders: (Order, Order),
+    /// Whether a compiler has allowed Winograd's method.
+    rearrange: bool,
 }
 
 impl Conv {
@@ -89,7 +93,14 @@ impl Conv {
         if groups == 0 {
             return Err(OpError::argument("group", "must be positive"));
         }
-        Ok(Self { window, adjustment, groups, filter_order: order, orders: (order, order) })
+        Ok(Self {
+            window,
+            adjustment,
+            groups,
+            filter_order: order,
+            orders: (order, order),
+            rearrange: false,
+        })
     }
 
     /// Checks X and W. Returns the forward convolution, which for a transposed operator leads from
@@ -131,6 +142,21 @@ impl Conv {
         Ok((conv, ImageShape { channels, sizes: &sizes, order: self.orders.1, ..x }.shape()))
     }
 
+    /// The operator that gives Y with the channels last, and takes X so if it has a `rank` there.
+    fn channels_last_for(&self, rank: Option<usize>) -> Self {
+        let input = if rank.is_some() { Order::ChannelsLast } else { self.orders.0 };
+        let changed = self.orders.1 == Order::ChannelsFirst;
+        Self {
+            orders: if changed { (input, Order::ChannelsLast) } else { self.orders },
+            ..self.clone()
+        }
+    }
+
+    /// Whether [`Product`] applies.
+    pub(super) fn is_product(&self) -> bool {
+        self.adjustment.is_none() && self.orders.1 == Order::ChannelsLast
+    }
+
     fn output_channels(&self, conv: &Convolution) -> usize {
         conv.groups * if self.adjustment.is_some() { conv.inputs } else { conv.outputs }
     }
@@ -167,6 +193,14 @@ fn flops(conv: &Convolution) -> u64 {
     count([2, stops, conv.window.taps(), conv.groups, conv.inputs, conv.outputs]) as u64
 }
 
+impl Product for Conv {
+    fn compute(&self, inputs: &Inputs, out: Block<'_>) -> Result<()> {
+        let conv = self.plan(inputs)?.0;
+        let filter = prepared(&conv, conv.forward_method(self.rearrange), inputs.array(1)?)?;
+        Ok(conv.forward(inputs.slice(0)?, self.orders.0, &filter, out)?)
+    }
+}
+
 impl Operator for Conv {
     fn infer(&self, inputs: &Inputs, outputs: &mut OutputTypes) -> Result<()> {
         let (conv, shape) = self.plan(inputs)?;
@@ -180,6 +214,9 @@ impl Operator for Conv {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let (conv, y) = (self.plan(inputs)?.0, outputs.slice(0)?);
         let (x, weights, bias) = (inputs.slice(0)?, inputs.array(1)?, inputs.separate(2)?);
+        if self.is_product() {
+            return self.compute_biased(inputs, Block::new(y, self.output_channels(&conv)));
+        }
         if self.adjustment.is_none() {
             return convolve(&conv, (x, weights, bias), self.orders, y);
         }
@@ -190,5 +227,17 @@ impl Operator for Conv {
 
     fn flops(&self, inputs: &Inputs, _: &OutputTypes) -> Result<u64> {
         Ok(flops(&self.plan(inputs)?.0))
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let (conv, rank) = (
+            Self { rearrange: true, ..self.channels_last_for(rank) },
+            self.window.kernel.len() + 2,
+        );
+        let images =
+            |before, after| if before == after { Positions::Only(&[]) } else { Positions::FIRST };
+        let (inputs, outputs) =
+            (images(self.orders.0, conv.orders.0), images(self.orders.1, conv.orders.1));
+        Some(ChannelsLast::new(conv, rank).with_images(inputs, outputs))
     }
 }

@@ -30,6 +30,17 @@ impl<'a> Inputs<'a> {
         self.0.is_empty()
     }
 
+    /// Some of the inputs, numbered from 0.
+    #[inline]
+    pub(crate) fn range(&self, inputs: std::ops::Range<usize>) -> Self {
+        Self(&self.0[inputs])
+    }
+
+    #[inline]
+    pub(crate) fn operands(&self) -> &'a [Operand<'a>] {
+        self.0
+    }
+
     /// An input's element type and shape.
     #[inline]
     pub fn ty(&self, input: usize) -> Result<&'a ArrayType> {

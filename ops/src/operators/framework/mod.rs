@@ -9,6 +9,7 @@ mod op;
 mod operator;
 mod outputs;
 mod registry;
+mod role;
 
 pub use arguments::{Args, Arguments, FromValue, Value};
 pub use declaration::{Argument, Declaration, InPlace};
@@ -21,3 +22,4 @@ pub use op::{Cost, Input, Op};
 pub use operator::Operator;
 pub use outputs::{OutputTypes, Outputs};
 pub use registry::Registry;
+pub use role::{ChannelsLast, Positions, Role};

@@ -70,6 +70,17 @@ impl Op {
         self.declaration.name()
     }
 
+    /// The numbers of inputs and of outputs.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.inputs, self.outputs)
+    }
+
+    /// The same declaration and counts, around a stand-in for the operator.
+    #[allow(dead_code)]
+    pub(crate) fn with_operator(&self, operator: Box<dyn Operator>) -> Self {
+        Self { operator: operator.into(), ..self.clone() }
+    }
+
     /// What the operator type declares.
     pub fn declaration(&self) -> &Declaration {
         &self.declaration

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{Inputs, OutputTypes, Outputs, Result};
+use super::{ChannelsLast, Inputs, OutputTypes, Outputs, Result, Role};
 
 /// An operator with its arguments parsed. One instance may run for several workspaces at once, so
 /// it keeps no state between runs.
@@ -31,5 +31,22 @@ pub trait Operator: Any + Send + Sync {
     /// Whether [`run`](Self::run) needs [`Outputs::generator`].
     fn is_random(&self) -> bool {
         false
+    }
+
+    /// Whether stacking several first inputs along their first dimension stacks the outputs.
+    fn is_rowwise(&self) -> bool {
+        false
+    }
+
+    /// What the operator computes, if that lets a compiler fuse it or change its layout.
+    fn role(&self) -> Role {
+        Role::Opaque
+    }
+
+    /// A stand-in that works on images with their channels last. `rank` is that of the first input
+    /// if that is at hand in this layout; the stand-in must take it as it is at hand.
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let _ = rank;
+        None
     }
 }

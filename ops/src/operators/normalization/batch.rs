@@ -7,8 +7,8 @@ use crate::kernels::normalize::{Affine, Channels};
 use crate::kernels::scratch::Scratch;
 use crate::operators::window::{ImageShape, with_order};
 use crate::operators::{
-    Args, Declaration, InPlace, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result,
-    ensure,
+    Args, ChannelsLast, Declaration, InPlace, Inputs, OpError, Operator, OutputTypes, Outputs,
+    Positions, Registry, Result, Role, ensure,
 };
 
 pub(super) fn declare(registry: &mut Registry) {
@@ -79,7 +79,6 @@ impl Batches {
     }
 }
 
-#[derive(Clone)]
 struct SpatialBn {
     batches: Batches,
     epsilon: f32,
@@ -127,8 +126,10 @@ impl SpatialBn {
                 *running = (1.0 - momentum) * factor * batch + momentum * *running;
             }
         }
-        let affine =
-            Affine::new([inputs.slice(1)?, inputs.slice(2)?, mean, variance], self.epsilon)?;
+        let affine = Affine::normalizing(
+            [inputs.slice(1)?, inputs.slice(2)?, mean, variance],
+            self.epsilon,
+        )?;
         invert_deviations(variance, self.epsilon);
         Ok(channels.affine(x, &affine, y)?)
     }
@@ -146,8 +147,23 @@ impl Operator for SpatialBn {
         if let Some(momentum) = self.momentum {
             return self.train(momentum, inputs, outputs);
         }
-        let affine = Affine::new(inputs.slices([1, 2, 3, 4])?, self.epsilon)?;
+        let affine = Affine::normalizing(inputs.slices([1, 2, 3, 4])?, self.epsilon)?;
         Ok(self.batches.channels(inputs)?.affine(inputs.slice(0)?, &affine, outputs.slice(0)?)?)
+    }
+
+    fn role(&self) -> Role {
+        let axis = if self.batches.order == Order::ChannelsFirst { 1 } else { -1 };
+        if self.momentum.is_none() {
+            Role::Normalize { axis, epsilon: self.epsilon }
+        } else {
+            Role::Opaque
+        }
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        self.batches
+            .order
+            .stand_in(rank, |order| Self { batches: Batches { order, ..self.batches }, ..*self })
     }
 }
 
@@ -195,6 +211,11 @@ impl Operator for SpatialBnGradient {
         }
         let function = |[dy, x]: [f32; 2], [a, b, c]: [f32; 3]| a * dy + (b * x + c);
         Ok(channels.map([dy, x], [of_dy, of_x, constant], dx, function)?)
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let stand_in = self.0.order.stand_in(rank, |order| Self(Batches { order, ..self.0 }))?;
+        Some(stand_in.with_images(Positions::Only(&[0, 2]), Positions::FIRST))
     }
 }
 

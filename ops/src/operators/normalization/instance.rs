@@ -7,7 +7,8 @@ use crate::kernels::normalize::{Affine, Channels};
 use crate::kernels::scratch::Scratch;
 use crate::operators::window::{ImageShape, with_order};
 use crate::operators::{
-    Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result, ensure,
+    ChannelsLast, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result,
+    ensure,
 };
 
 pub(super) fn declare(registry: &mut Registry) {
@@ -53,10 +54,18 @@ impl Operator for InstanceNorm {
             let (mean, variance) =
                 (means.next().unwrap_or(mean), inverses.next().unwrap_or(variance));
             channels.moments(x, mean, variance)?;
-            channels.affine(x, &Affine::new([scale, bias, mean, variance], self.epsilon)?, y)?;
+            channels.affine(
+                x,
+                &Affine::normalizing([scale, bias, mean, variance], self.epsilon)?,
+                y,
+            )?;
             invert_deviations(variance, self.epsilon);
         }
         Ok(())
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        self.order.stand_in(rank, |order| Self { order, ..self.clone() })
     }
 }
 

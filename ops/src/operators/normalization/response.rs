@@ -6,7 +6,8 @@ use crate::kernels::layout::{Images, Order};
 use crate::kernels::lrn::Lrn;
 use crate::operators::window::{ImageShape, with_order};
 use crate::operators::{
-    Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result,
+    Args, ChannelsLast, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Positions,
+    Registry, Result,
 };
 
 pub(super) fn declare(registry: &mut Registry) {
@@ -76,6 +77,11 @@ impl Operator for Response {
         }
         Ok(())
     }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let stand_in = self.order.stand_in(rank, |order| Self { order, ..self.clone() })?;
+        Some(stand_in.with_images(Positions::All, Positions::All))
+    }
 }
 
 struct ResponseGradient(Response);
@@ -95,6 +101,12 @@ impl Operator for ResponseGradient {
                 .lrn
                 .backward([&read(x)?, &read(y)?, &read(dy)?], Block::new(out, images.channels))
         })?)
+    }
+
+    fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        let stand_in =
+            self.0.order.stand_in(rank, |order| Self(Response { order, ..self.0.clone() }))?;
+        Some(stand_in.with_images(Positions::All, Positions::All))
     }
 }
 

@@ -19,6 +19,8 @@ use crate::kernels::window::Span;
 
 /// With fewer channels the transforms cost more than they save.
 const LEAST_CHANNELS: usize = 16;
+/// A smaller convolution would save microseconds, which are not worth the rounding.
+const LEAST_PRODUCTS: usize = 2 << 20;
 /// The floats that one core loads from memory in ten cycles.
 const FLOATS_IN_TEN_CYCLES: usize = 16;
 /// A band of an image has at least this many tiles, for which the whole filter is read, and more
@@ -52,7 +54,9 @@ impl Tiling {
 
     /// The tiling that is expected to be fastest, if any beats the direct method.
     pub fn fastest(conv: &Convolution) -> Option<Self> {
-        if conv.inputs.min(conv.outputs) < LEAST_CHANNELS {
+        let stops = conv.batch * conv.window.output_pixels();
+        let products = count([stops, conv.depth(), conv.outputs]);
+        if conv.inputs.min(conv.outputs) < LEAST_CHANNELS || products < LEAST_PRODUCTS {
             return None;
         }
         // The filter comes from memory, mostly while the arithmetic goes on.
@@ -61,7 +65,7 @@ impl Tiling {
             let loading = count([points, depth, conv.outputs, 10]) / FLOATS_IN_TEN_CYCLES;
             arithmetic.max(loading).saturating_add(arithmetic.min(loading) / 3)
         };
-        let direct = cycles(1, conv.batch * conv.window.output_pixels(), conv.depth());
+        let direct = cycles(1, stops, conv.depth());
         let tiled = Self::ALL.into_iter().filter(|tiling| tiling.suits(conv)).map(|tiling| {
             let (points, tiles) = (tiling.points(), tiling.tiles(conv).count(conv.batch));
             let transforms = tiling.transform_cycles(tiles, conv.inputs + conv.outputs);
