@@ -45,17 +45,37 @@ mod framework;
 #[cfg(test)]
 pub(crate) mod testing;
 
-mod unary;
-
+mod arithmetic;
+mod broadcasting;
+mod cast;
 mod cells;
+mod combine;
+mod concat;
 mod conv;
+mod counters;
+mod dropout;
 mod fc;
+mod fill;
 #[allow(dead_code, unused_imports)]
 pub(crate) mod fused;
+mod gather;
 mod image;
+mod integers;
+mod learning_rate;
+mod logic;
+mod loss;
 mod matmul;
 mod normalization;
+mod optimizers;
 mod pool;
+mod prelu;
+mod rank;
+mod rearrange;
+mod reduce;
+mod reshape;
+mod segments;
+mod softmax;
+mod unary;
 mod window;
 
 pub use framework::*;
@@ -71,7 +91,26 @@ const FAMILIES: &[(&str, Declare)] = &[
     ("Normalisation", normalization::declare),
     ("Images", image::declare),
     ("Recurrent cells", cells::declare),
-    ("Elementwise functions", unary::declare), //
+    ("Elementwise functions", unary::declare),
+    ("Arithmetic", arithmetic::declare),
+    ("Combinations", combine::declare),
+    ("Learnt activations", prelu::declare),
+    ("Comparisons and logic", logic::declare),
+    ("Conversion", cast::declare),
+    ("Reductions", reduce::declare),
+    ("Ranking", rank::declare),
+    ("Shapes and copies", reshape::declare),
+    ("Joining and cutting", concat::declare),
+    ("Rearranging", rearrange::declare),
+    ("Gathering and scattering", gather::declare),
+    ("Bags of rows", segments::declare),
+    ("Fills", fill::declare),
+    ("Softmax", softmax::declare),
+    ("Losses", loss::declare),
+    ("Dropout", dropout::declare),
+    ("Optimisers", optimizers::declare),
+    ("Learning rates", learning_rate::declare),
+    ("Counters", counters::declare),
 ];
 
 type Declare = fn(&mut Registry);

@@ -219,6 +219,11 @@ impl Args<'_> {
         value.map(|value| convert(name, value.clone())).transpose()
     }
 
+    /// A given value whose name is made up at run time, and so cannot be declared.
+    pub fn undeclared(&self, name: &str) -> Option<&Value> {
+        self.given.get(name)
+    }
+
     /// Like [`get`](Self::get), but moves a given value out, for large lists.
     pub fn take<T: FromValue>(&mut self, name: &'static str) -> Result<T> {
         match self.given.0.iter().rposition(|(other, _)| other == name) {

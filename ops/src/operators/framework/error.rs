@@ -56,6 +56,16 @@ pub enum OpError {
         /// The types that would do.
         expected: Vec<DType>,
     },
+    /// An input holds an index or a label that is out of range.
+    #[error("input {input} holds the index {index}, which is out of range for size {size}")]
+    Index {
+        /// The input's position.
+        input: usize,
+        /// The first bad index.
+        index: i64,
+        /// The number of things indexed.
+        size: usize,
+    },
     /// Shapes or values do not fit each other or the arguments.
     #[error("{0}")]
     Invalid(String),
@@ -76,6 +86,7 @@ impl OpError {
             Self::InPlaceForbidden { input, .. }
             | Self::InPlaceRequired { input, .. }
             | Self::NotAnArray { input }
+            | Self::Index { input, .. }
             | Self::InputType { input, .. } => Some(input),
             _ => None,
         }
@@ -99,7 +110,6 @@ pub(crate) use ensure;
 
 /// The position of `axis`, which counts from the end if negative, among `rank` dimensions.
 #[inline]
-#[allow(dead_code)]
 pub(crate) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
     let position = if axis < 0 { axis + rank as i64 } else { axis };
     ensure!((0..rank as i64).contains(&position), "axis {axis} is out of range for rank {rank}");

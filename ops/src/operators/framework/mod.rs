@@ -14,7 +14,6 @@ mod role;
 pub use arguments::{Args, Arguments, FromValue, Value};
 pub use declaration::{Argument, Declaration, InPlace};
 pub use error::{OpError, Result};
-#[allow(unused_imports)]
 pub(crate) use error::{ensure, resolve_axis};
 pub use generator::{Draws, Generator};
 pub use inputs::{Inputs, Operand};

@@ -11,6 +11,7 @@ use super::{
     OutputTypes, Outputs, Result, ensure,
 };
 use crate::array::{ArrayType, Blob};
+use crate::kernels::copy::copy;
 
 /// Where [`Op::run`] finds an input.
 #[derive(Clone, Copy, Debug)]
@@ -269,7 +270,7 @@ impl Op {
                     (source.dtype(), source.len()) == (target.dtype(), target.len()),
                     "output {output} cannot start as a copy of input {input}"
                 );
-                target.as_bytes_mut().copy_from_slice(source.as_bytes());
+                copy(target.as_bytes_mut(), source.as_bytes());
             }
         }
         self.operator.run(&inputs, outputs)
