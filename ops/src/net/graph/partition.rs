@@ -27,6 +27,8 @@ pub enum Partition {
     Groups,
     /// Each operator is a part.
     Singles,
+    /// One chain in the order of the net, broken only where an operator cannot follow another.
+    Whole,
 }
 
 /// When an operator's work is done.
@@ -84,6 +86,10 @@ impl Graph {
             Partition::Chains => self.chains(nodes, |_, _| true).0,
             Partition::Groups => self.groups(nodes),
             Partition::Singles => (0..self.len()).map(|node| vec![node]).collect(),
+            Partition::Whole => {
+                let all: Vec<_> = (0..self.len()).collect();
+                all.chunk_by(|&a, &b| nodes[b].can_follow(&nodes[a])).map(Vec::from).collect()
+            }
         }
     }
 

@@ -5,8 +5,8 @@ use fastrand::Rng;
 use super::*;
 use crate::net::Device;
 
-const WAYS: [Partition; 4] =
-    [Partition::ByCost, Partition::Chains, Partition::Groups, Partition::Singles];
+const WAYS: [Partition; 5] =
+    [Partition::ByCost, Partition::Chains, Partition::Groups, Partition::Singles, Partition::Whole];
 
 /// Reads `0>1*>2 3~`: `>` is an edge, `*` marks an asynchronous operator and `~` a light one.
 fn parse(text: &str) -> (Graph, Vec<Node>) {
@@ -48,6 +48,7 @@ fn partitions_match_the_table() {
         (Groups, "0>2* 1>2* 2*>3", "[0 1] [2] [3]"),
         (Groups, "0*>1* 1*>2 0*>4 3>4 4>5 3>6 3>8* 7*>8*", "[0] [1] [3 6] [4 2 5] [7] [8]"),
         (Singles, "0>1>2", "[0] [1] [2]"),
+        (Whole, "0>2 1 3", "[0 1 2 3]"),
         (ByCost, "0>1>2", "[0] [1] [2]"),
         (ByCost, "0>1~>2>3~", "[0 1] [2 3]"),
         (ByCost, "0~>1~>3~ 0>2~>3", "[0 1 2 3]"),
