@@ -55,7 +55,7 @@ mod sync;
 mod tuning;
 mod var;
 
-pub use access::{List, merge, reads, writes};
+pub use access::{List, merge, reads, reads_at, writes, writes_at};
 pub use completion::Completion;
 pub use engine::{Builder, Engine, EngineKind, NaiveEngine, ThreadedEngine, default_engine};
 pub use error::{BodyResult, BoxError, Error, ErrorKind, Result};

@@ -55,7 +55,9 @@ where
 pub fn for_ranges(len: usize, body: impl Fn(Range<usize>) + Sync) {
     let threads = threads().min(len);
     if threads <= 1 {
-        return (len > 0).then(|| body(0..len)).unwrap_or_default();
+        return if len > 0 {
+            body(0..len)
+        };
     }
     let pieces = len.min(threads * Share::PIECES);
     let index = |piece: usize| (piece as u128 * len as u128 / pieces as u128) as usize;

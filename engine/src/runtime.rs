@@ -19,7 +19,7 @@ use crate::sched::crew::Crew;
 use crate::sched::idle::Idle;
 use crate::sched::ledger::Ledger;
 use crate::sched::pace::Tiny;
-use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Relaxed, Weak};
+use crate::sync::{Arc, AtomicBool, AtomicU64, Relaxed, SpinLock, Weak};
 use crate::tuning::{BATCH, MAIN_RING};
 use crate::{Error, ErrorKind};
 
@@ -39,7 +39,7 @@ pub(crate) struct Runtime {
     pub(crate) crew: Crew,
     pub(crate) seats: Box<[Seat]>,
 
-    pub(crate) order: CachePadded<Mutex<Order>>,
+    pub(crate) order: CachePadded<SpinLock<Order>>,
     /// Operations of the engine's own order, not yet looked at.
     pub(crate) ring: Ring,
     pub(crate) urgent: CachePadded<Backlog<ByPriority>>,
@@ -76,7 +76,7 @@ impl Runtime {
             tiny: Tiny::default(),
             crew: Crew::new(naive, stack_size),
             seats: (0..seats).map(Seat::new).collect(),
-            order: Mutex::new(Order::main(&nodes, naive)).into(),
+            order: SpinLock::new(Order::main(&nodes, naive)).into(),
             ring: Ring::new(if naive { 1 } else { MAIN_RING }),
             urgent: CachePadded::default(),
             lazy: CachePadded::default(),

@@ -12,13 +12,15 @@ mod backend {
     use std::sync::LazyLock;
     use std::time::Instant;
 
-    pub(crate) use parking_lot::{Mutex, MutexGuard};
+    pub(crate) use crate::raw::spin::{SpinGuard, SpinLock};
+    pub(crate) use parking_lot::Mutex;
     pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
     // Sleeping threads stay out of parking_lot's process-wide table, which a forked child would
     // inherit with pointers into their stacks.
     pub(super) use std::sync::{Condvar, Mutex as SleepMutex};
     pub(crate) use std::{thread, thread_local};
 
+    #[derive(Default)]
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
     impl<T> UnsafeCell<T> {
@@ -55,6 +57,16 @@ mod backend {
         }
     }
 
+    /// Pauses before another try at a spin lock. It ends in sleeping, since the holder may need
+    /// this core and have a lower priority.
+    pub(crate) fn back_off(attempt: u64) {
+        match attempt {
+            0..6 => (0..2 << attempt).for_each(|_| std::hint::spin_loop()),
+            6..64 => give_way(),
+            _ => thread::sleep(super::Duration::from_micros(50)),
+        }
+    }
+
     /// Offers this core to a thread that has work.
     pub(crate) fn give_way() {
         thread::yield_now();
@@ -64,7 +76,7 @@ mod backend {
 #[cfg(loom)]
 mod backend {
     pub(crate) use loom::cell::UnsafeCell;
-    pub(crate) use loom::sync::MutexGuard;
+    pub(crate) use loom::sync::MutexGuard as SpinGuard;
     pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
     pub(super) use loom::sync::{Condvar, Mutex as SleepMutex};
     pub(crate) use loom::thread;
@@ -81,12 +93,15 @@ mod backend {
     #[derive(Default)]
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
+    /// Spinning would multiply the executions of every model.
+    pub(crate) type SpinLock<T> = Mutex<T>;
+
     impl<T> Mutex<T> {
         pub(crate) fn new(value: T) -> Self {
             Self(loom::sync::Mutex::new(value))
         }
 
-        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
             self.0.lock().unwrap()
         }
     }

@@ -8,17 +8,19 @@
 //! | [`x.try_read()`](crate::ReadVar::try_read) | [`TryRead<T>`] | [`Input<T>`] |
 //! | [`x.try_write()`](crate::Var::try_write) | [`TryWrite<T>`] | [`Output<T>`] |
 //! | any of those, [`.versioned()`](Use::versioned) | [`Versioned<K>`] | a pair of that and the version |
-//! | a [`List`] or `Vec` of one kind | [`Many<K>`] | [`Values<K>`] |
+//! | a [`List`] or `Vec` of one kind, [`reads_at`] or [`writes_at`] | [`Many<K>`] | [`Values<K>`] |
 //! | a tuple of access sets, or `()` | the tuple of kinds | the tuple of views |
 //! | an `Option` of an access set | `Option<K>` | an `Option` of its view |
 #![allow(unsafe_code)]
 
 mod compound;
 mod list;
+mod picked;
 mod single;
 mod tolerant;
 
 pub use list::{List, Many, Values, ValuesIter, merge, reads, writes};
+pub use picked::{Picked, Position, reads_at, writes_at};
 pub use single::{Overwrite, Read, Single, Use, Versioned, Write};
 pub use tolerant::{Input, Output, TryRead, TryWrite};
 

@@ -4,7 +4,7 @@ use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::ptr::NonNull;
 
 use super::platform::prefetch_for_write;
-use crate::sync::{AcqRel, AtomicUsize, Mutex, Relaxed};
+use crate::sync::{AcqRel, AtomicUsize, Relaxed, SpinLock};
 use crate::tuning::{BLOCK, BLOCK_BUDGET};
 
 /// Records are aligned to this, and their sizes are multiples of it.
@@ -42,7 +42,7 @@ unsafe impl Send for Block {}
 
 /// Owns every block of one runtime.
 #[derive(Default)]
-pub(crate) struct Arena(Mutex<Blocks>);
+pub(crate) struct Arena(SpinLock<Blocks>);
 
 #[derive(Default)]
 struct Blocks {

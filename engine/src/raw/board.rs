@@ -5,13 +5,13 @@ use std::ptr::NonNull;
 use super::context::Context;
 use super::op::{Header, OpRef};
 use crate::gauge::Gauge;
-use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Relaxed};
+use crate::sync::{Arc, AtomicBool, AtomicU64, Relaxed, SpinLock};
 
 #[derive(Default)]
 pub(crate) struct Board {
     /// A hint, like the one in a [`Backlog`](crate::sched::backlog::Backlog).
     occupied: AtomicBool,
-    offers: Mutex<Vec<Arc<Offer>>>,
+    offers: SpinLock<Vec<Arc<Offer>>>,
 }
 
 type Work<'a> = NonNull<dyn Fn() + Sync + 'a>;

@@ -15,7 +15,9 @@ use crate::Error;
 use crate::failures::FailureList;
 use crate::gauge::Gauge;
 use crate::runtime::Runtime;
-use crate::sync::{AcqRel, Acquire, Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Weak};
+use crate::sync::{
+    AcqRel, Acquire, Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, SpinLock, Weak,
+};
 
 // The field order keeps `cancelled`, which workers read, off the line that pushers write.
 #[repr(C)]
@@ -38,7 +40,7 @@ pub(crate) struct Frame {
     /// Set and read by the thread that runs the parent's body.
     abandoned: AtomicBool,
     /// A nested sequence has an order of its own.
-    pub(super) order: Option<Box<Mutex<Order>>>,
+    pub(super) order: Option<Box<SpinLock<Order>>>,
 }
 
 enum Role {
@@ -71,7 +73,7 @@ impl Frame {
             closed: AtomicBool::new(false),
             cancelled: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
-            order: order.map(|order| Box::new(Mutex::new(order))),
+            order: order.map(|order| Box::new(SpinLock::new(order))),
         })
     }
 
@@ -92,7 +94,7 @@ impl Frame {
         op: OpRef<'_>,
         nested: bool,
     ) -> (Arc<Self>, Stake) {
-        let order = nested.then(|| Order::nested(runtime, op.epoch()));
+        let order = nested.then(|| Order::nested(runtime, op));
         let frame = Self::new(runtime, Role::Parent(op.0), order);
         let stake = Stake::new(&frame);
         runtime.unfinished.insert(&frame);

@@ -23,10 +23,15 @@ pub(crate) struct Granted {
 #[must_use]
 pub(crate) struct Spent(pub(crate) Op);
 
-/// What consuming a body leads to.
-pub(crate) enum After {
-    End(Spent),
-    /// A frame owns the operation now, and ends it when this stake and all others are gone.
+/// What follows a body that did more than return `Ok`.
+pub(crate) struct Aftermath {
+    pub(crate) end: End,
+    pub(crate) cause: Option<Cause>,
+}
+
+pub(crate) enum End {
+    Now(Spent),
+    /// A frame owns the operation, and ends it when this stake and all others are gone.
     Deferred(Stake),
 }
 
@@ -66,19 +71,34 @@ impl Granted {
         self.op
     }
 
-    /// Runs the body, or if `skip` only drops it. Its error or panic is returned.
+    /// Runs the body, or if `skip` only drops it.
     #[inline(always)]
-    pub(crate) fn consume(self, context: &Context<'_>, skip: bool) -> (After, Option<Cause>) {
+    pub(crate) fn consume(
+        self,
+        context: &Context<'_>,
+        skip: bool,
+    ) -> Result<Spent, Box<Aftermath>> {
         let op = self.op.get();
         let run = Run { runtime: context.runtime, op, deferred: OnceCell::new() };
         // SAFETY: this uses up the only `Granted` of the record (rule 4).
         let body = || unsafe { op.consume((!skip).then_some(&run)) };
-        let cause = match context.running(op, || catch_unwind(AssertUnwindSafe(body))) {
+        let cause = context.running(op, || match catch_unwind(AssertUnwindSafe(body)) {
             Ok(Ok(())) => None,
-            Ok(Err(error)) => Some(Cause::Returned(error)),
-            Err(payload) => Some(Cause::Panic(payload)),
-        };
-        (run.deferred.into_inner().map_or(After::End(Spent(self.op)), After::Deferred), cause)
+            Ok(Err(error)) => Some(Box::new(Cause::Returned(error))),
+            Err(payload) => Some(Box::new(Cause::Panic(payload))),
+        });
+        match (run.deferred.into_inner(), cause) {
+            (None, None) => Ok(Spent(self.op)),
+            (deferred, cause) => Err(Aftermath::new(self.op, deferred, cause)),
+        }
+    }
+}
+
+impl Aftermath {
+    #[cold]
+    fn new(op: Op, deferred: Option<Stake>, cause: Option<Box<Cause>>) -> Box<Self> {
+        let end = deferred.map_or(End::Now(Spent(op)), End::Deferred);
+        Box::new(Self { end, cause: cause.map(|cause| *cause) })
     }
 }
 
@@ -94,10 +114,10 @@ impl Run<'_> {
     }
 }
 
-impl After {
+impl End {
     pub(crate) fn op(&self) -> OpRef<'_> {
         match self {
-            Self::End(Spent(op)) => op.get(),
+            Self::Now(Spent(op)) => op.get(),
             Self::Deferred(stake) => stake.parent().expect("deferring makes a parent's frame"),
         }
     }

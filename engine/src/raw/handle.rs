@@ -1,5 +1,6 @@
 //! The push side of a variable, shared by all its handles. Workers never touch it.
 
+use std::hint::cold_path;
 use std::panic::Location;
 
 use super::frame::Stake;
@@ -100,8 +101,8 @@ impl Handle {
 
     #[inline(always)]
     fn counts<R>(&self, locked: &mut Locked<'_>, access: impl FnOnce(&mut Counts) -> R) -> R {
-        assert!(self.home == locked.home(), "the variable was checked to be of this order");
-        // SAFETY: we hold its order's lock (rule 5).
+        debug_assert!(self.home == locked.home());
+        // SAFETY: we hold its order's lock (rule 5): it is our lane's, or `check` has compared them.
         self.counts.with_mut(|counts| access(unsafe { &mut *counts }))
     }
 
@@ -114,11 +115,13 @@ impl Handle {
         stamp: u64,
     ) -> Result<(), ErrorKind> {
         if self.home != locked.home() {
+            cold_path();
             return Err(ErrorKind::Foreign);
         }
         let marked = stamp + u64::from(mode.is_exclusive());
         self.counts(locked, |counts| {
             if counts.stamp >= stamp && (counts.stamp | marked) != stamp {
+                cold_path();
                 return Err(if counts.stamp == DELETED {
                     ErrorKind::Ended
                 } else {
@@ -174,7 +177,8 @@ impl Handle {
         // SAFETY: the body borrows nothing.
         let mut draft = unsafe { locked.draft(spec, owner, 1, body) };
         draft.add(self.ticket(locked, Mode::LOCK));
-        locked.enqueue(draft.finish())
+
+        locked.enqueue(draft.finish(), 0)
     }
 
     /// # Safety

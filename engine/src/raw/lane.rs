@@ -1,6 +1,7 @@
 //! Where pushes go, and what a push must pass before it takes its place.
 
 use std::panic::Location;
+use std::ptr::NonNull;
 
 use super::context::Context;
 use super::frame::Frame;
@@ -10,7 +11,7 @@ use super::op::{Op, flag};
 use super::order::{Locked, Order, Spec};
 use super::ticket::Mode;
 use crate::runtime::Runtime;
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, SpinLock};
 use crate::{BodyResult, ErrorKind, Result};
 
 /// An engine, a scope in it, or a nested sequence.
@@ -18,7 +19,14 @@ use crate::{BodyResult, ErrorKind, Result};
 pub(crate) struct Lane {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) frame: Option<Arc<Frame>>,
+    /// The frame's own order if it has one, or else the runtime's.
+    order: NonNull<SpinLock<Order>>,
 }
+
+// SAFETY: the pointer stands for a reference into one of the `Arc`s beside it.
+unsafe impl Send for Lane {}
+// SAFETY: as above.
+unsafe impl Sync for Lane {}
 
 /// What a push does at the pending limit.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,12 +46,15 @@ pub(crate) struct PlacedWait {
 
 impl Lane {
     pub(crate) fn new(runtime: Arc<Runtime>, frame: Option<Arc<Frame>>) -> Self {
-        Self { runtime, frame }
+        let own = frame.as_ref().and_then(|frame| frame.order.as_deref());
+        let order = NonNull::from(own.unwrap_or(&runtime.order));
+        Self { runtime, frame, order }
     }
 
     #[inline(always)]
-    pub(super) fn order(&self) -> &Mutex<Order> {
-        self.frame.as_ref().and_then(|frame| frame.order.as_deref()).unwrap_or(&self.runtime.order)
+    pub(super) fn order(&self) -> &SpinLock<Order> {
+        // SAFETY: we hold the `Arc` that it points into.
+        unsafe { self.order.as_ref() }
     }
 
     /// Identifies the order. Every handle keeps its order alive, so the address is not reused.

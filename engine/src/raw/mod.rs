@@ -31,5 +31,7 @@ pub(crate) mod platform;
 pub(crate) mod reuse;
 pub(crate) mod ring;
 pub(crate) mod seat;
+#[cfg(not(loom))]
+pub(crate) mod spin;
 pub(crate) mod ticket;
 pub(crate) mod unfinished;

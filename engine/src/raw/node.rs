@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use super::op::Op;
 use crate::Error;
 use crate::sched::parked::Parked;
-use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU64, Mutex, Relaxed, Release};
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU64, Relaxed, Release, SpinLock};
 use crate::tuning::NODE_CHUNK;
 
 /// Sends operations that touch the variable to the slow path, where they look into [`Rare`].
@@ -25,7 +25,7 @@ pub(crate) struct Node {
     /// The smallest need among parked operations. Ordered by the read-modify-writes on `done`.
     earliest: AtomicU64,
     version: AtomicU64,
-    rare: Mutex<Option<Box<Rare>>>,
+    rare: SpinLock<Option<Box<Rare>>>,
     /// Ordered by `done`, like the value.
     holds_value: AtomicBool,
     storage: UnsafeCell<Storage>,
@@ -67,7 +67,7 @@ impl Node {
             done: AtomicU64::new(0),
             earliest: AtomicU64::new(u64::MAX),
             version: AtomicU64::new(0),
-            rare: Mutex::default(),
+            rare: SpinLock::default(),
             holds_value: AtomicBool::new(false),
             storage: UnsafeCell::new(Storage(MaybeUninit::uninit())),
         }
@@ -185,7 +185,7 @@ impl Node {
 
 /// Owns every node of one runtime (rule 2).
 #[derive(Default)]
-pub(crate) struct NodePool(Mutex<Nodes>);
+pub(crate) struct NodePool(SpinLock<Nodes>);
 
 #[derive(Default)]
 struct Nodes {

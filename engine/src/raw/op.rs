@@ -1,4 +1,4 @@
-//! An operation's record: a header, optional extras, its tickets and its closure, in one piece.
+//! An operation's record: optional extras, a header, its tickets and its closure, in one piece.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -132,7 +132,8 @@ impl Draft {
         body: B,
     ) -> Self {
         let Label { site, position, epoch, mut flags, owner, extras } = label;
-        let before_tickets = size_of::<Header>() + extras.as_ref().map_or(0, size_of_val);
+        let before_header = extras.as_ref().map_or(0, size_of_val);
+        let before_tickets = before_header + size_of::<Header>();
         let before_body = before_tickets + tickets * size_of::<Ticket>();
         let body_size = if is_inline::<B>() { size_of::<B>() } else { size_of::<Box<B>>() };
         let (start, source) = bump.allocate(arena, before_body + body_size.next_multiple_of(ALIGN));
@@ -141,7 +142,8 @@ impl Draft {
         flags |= if extras.is_some() { flag::HAS_EXTRAS } else { 0 };
         // SAFETY: the parts lie within the allocation, at offsets that are multiples of `ALIGN`.
         unsafe {
-            start.cast().write(Header {
+            let header = start.add(before_header).cast();
+            header.write(Header {
                 consume: consume::<B>,
                 site,
                 position_and_flags: position << 8 | u64::from(flags),
@@ -150,14 +152,14 @@ impl Draft {
                 tickets: u32::try_from(tickets).expect("an access set has under 2^32 entries"),
             });
             if let Some(extras) = extras {
-                start.add(size_of::<Header>()).cast().write(extras);
+                start.cast().write(extras);
             }
             if is_inline::<B>() {
                 start.add(before_body).cast().write(body);
             } else {
                 start.add(before_body).cast().write(Box::new(body));
             }
-            Self { op: Op(start.cast()), next: start.add(before_tickets).cast() }
+            Self { op: Op(header), next: start.add(before_tickets).cast() }
         }
     }
 
@@ -200,7 +202,8 @@ pub(crate) struct Retired {
 impl Op {
     #[inline]
     pub(crate) fn get(&self) -> OpRef<'_> {
-        OpRef(self.0, PhantomData)
+        // SAFETY: we own the record.
+        unsafe { OpRef::from_raw(self.0) }
     }
 
     #[inline]
@@ -210,23 +213,29 @@ impl Op {
     }
 
     /// Frees the record. A body that was not consumed is leaked.
-    #[inline]
-    pub(crate) fn retire(self, arena: &Arena, returns: &mut Returns) -> Retired {
-        let op = self.get();
+    #[inline(always)]
+    pub(crate) fn retire<const USUAL: bool>(self, arena: &Arena, returns: &mut Returns) -> Retired {
+        let op = self.view::<USUAL>();
         let source = if op.has(flag::ON_HEAP) { Source::Heap } else { Source::Block };
         // SAFETY: we own the record (rule 4), so its stakes and extras are moved out only here.
         unsafe {
             let owner = op.header().owner.map(|frame| Stake::from_raw(frame));
             let group = op.extras_address().and_then(|extras| extras.read().group);
-            returns.add(arena, self.0.cast(), source);
+            returns.add(arena, op.extras_address().map_or(self.0.cast(), NonNull::cast), source);
             Retired { owner, group }
         }
     }
+
+    /// `USUAL` repeats what [`OpRef::is_usual`] has said, for the compiler's benefit.
+    #[inline(always)]
+    pub(crate) fn view<const USUAL: bool>(&self) -> OpRef<'_> {
+        if USUAL { self.get().assume_usual() } else { self.get() }
+    }
 }
 
-/// A view of a record.
+/// A view of a record, with a copy of its flags.
 #[derive(Clone, Copy)]
-pub(crate) struct OpRef<'a>(pub(super) NonNull<Header>, PhantomData<&'a Op>);
+pub(crate) struct OpRef<'a>(pub(super) NonNull<Header>, u8, PhantomData<&'a Op>);
 
 // SAFETY: a view reads only what never changes (rule 4), and never the closure's own data.
 unsafe impl Send for OpRef<'_> {}
@@ -238,7 +247,8 @@ impl<'a> OpRef<'a> {
     /// The record is not retired while the view is used.
     #[inline]
     pub(super) unsafe fn from_raw(header: NonNull<Header>) -> Self {
-        Self(header, PhantomData)
+        // SAFETY: promised above.
+        Self(header, unsafe { header.as_ref() }.position_and_flags as u8, PhantomData)
     }
 
     #[inline]
@@ -248,8 +258,20 @@ impl<'a> OpRef<'a> {
     }
 
     #[inline]
+    pub(crate) fn is_usual(self) -> bool {
+        !self.has(!(flag::COUNTED | flag::REUSED | flag::UNSKIPPABLE))
+    }
+
+    /// The same view, in a form that lets the compiler drop what unusual operations need.
+    #[inline(always)]
+    fn assume_usual(self) -> Self {
+        debug_assert!(self.is_usual());
+        Self(self.0, self.1 & (flag::COUNTED | flag::REUSED | flag::UNSKIPPABLE), PhantomData)
+    }
+
+    #[inline]
     pub(crate) fn has(self, flags: u8) -> bool {
-        self.header().position_and_flags as u8 & flags != 0
+        self.1 & flags != 0
     }
 
     #[inline]
@@ -274,8 +296,8 @@ impl<'a> OpRef<'a> {
 
     #[inline]
     fn extras_address(self) -> Option<NonNull<Extras>> {
-        // SAFETY: extras follow the header.
-        self.has(flag::HAS_EXTRAS).then(|| unsafe { self.0.add(1).cast() })
+        // SAFETY: extras precede the header.
+        self.has(flag::HAS_EXTRAS).then(|| unsafe { self.0.cast().sub(1) })
     }
 
     #[inline]
@@ -310,9 +332,8 @@ impl<'a> OpRef<'a> {
 
     #[inline]
     fn first_ticket(self) -> NonNull<Ticket> {
-        let extras = if self.has(flag::HAS_EXTRAS) { size_of::<Extras>() } else { 0 };
         // SAFETY: within the record, as `Draft::new` laid it out.
-        unsafe { self.0.add(1).byte_add(extras).cast() }
+        unsafe { self.0.add(1).cast() }
     }
 
     /// The declared accesses in their order, and then any that the engine added.

@@ -8,11 +8,11 @@ use super::frame::{Frame, Stake};
 use super::handle::{Claims, Handle};
 use super::lane::Lane;
 use super::node::{Node, NodePool};
-use super::op::{Body, Draft, Extras, Label, Op, flag};
+use super::op::{Body, Draft, Extras, Label, Op, OpRef, flag};
 use super::ticket::{Mode, Ticket};
 use crate::ErrorKind;
 use crate::runtime::Runtime;
-use crate::sync::{Arc, MutexGuard};
+use crate::sync::{Arc, SpinGuard};
 
 /// The engine has one, and so has each nested sequence.
 pub(crate) struct Order {
@@ -21,38 +21,46 @@ pub(crate) struct Order {
     /// Pushes before this position need not look at the pending limit or the life cycle.
     pub(crate) allowance: u64,
     pub(crate) epoch: u32,
-    /// `COUNTED` in the engine's own order.
+    /// `COUNTED` in the engine's own order, and what children inherit in a nested one.
     flags: u8,
+    /// Whether operations go to the engine's ring.
+    uses_ring: bool,
+    /// Whether children inherit a priority or a group.
+    inherits: bool,
     /// The last access set that was checked; even.
     stamp: u64,
-    /// The stamp and ring index of the last operation that went to the ring.
-    newest: Option<(u64, u64)>,
+    /// The stamp of the last operation in the ring, if that came from a single push.
+    newest: u64,
     /// A hidden variable that the naive engine makes every operation write, with its `pushed`.
     baton: Option<(&'static Node, u64)>,
     bump: Bump,
 }
 
 impl Order {
-    fn new(nodes: &NodePool, naive: bool, epoch: u32, flags: u8, allowance: u64) -> Self {
-        let baton = naive.then(|| nodes.allocate(())).map(|node| (node, node.done().count()));
+    pub(crate) fn main(nodes: &NodePool, naive: bool) -> Self {
         Self {
             position: 0,
-            allowance,
-            epoch,
-            flags,
+            allowance: 0,
+            epoch: 0,
+            flags: flag::COUNTED,
+            uses_ring: !naive,
+            inherits: false,
             stamp: 0,
-            newest: None,
-            baton,
+            newest: 0,
+            baton: naive.then(|| nodes.allocate(())).map(|node| (node, node.done().count())),
             bump: Bump::default(),
         }
     }
 
-    pub(crate) fn main(nodes: &NodePool, naive: bool) -> Self {
-        Self::new(nodes, naive, 0, flag::COUNTED, 0)
-    }
-
-    pub(super) fn nested(runtime: &Runtime, epoch: u32) -> Self {
-        Self::new(&runtime.nodes, runtime.naive, epoch, 0, u64::MAX)
+    pub(super) fn nested(runtime: &Runtime, parent: OpRef<'_>) -> Self {
+        Self {
+            allowance: u64::MAX,
+            epoch: parent.epoch(),
+            flags: if parent.has(flag::UNSKIPPABLE) { flag::UNSKIPPABLE } else { 0 },
+            uses_ring: false,
+            inherits: parent.priority() != 0 || parent.group().is_some(),
+            ..Self::main(&runtime.nodes, runtime.naive)
+        }
     }
 }
 
@@ -77,7 +85,7 @@ impl Spec<'_> {
 pub(crate) struct Locked<'a> {
     pub(super) lane: &'a Lane,
     home: usize,
-    pub(super) order: MutexGuard<'a, Order>,
+    pub(super) order: SpinGuard<'a, Order>,
 }
 
 impl<'a> Locked<'a> {
@@ -122,30 +130,43 @@ impl<'a> Locked<'a> {
         tickets: usize,
         body: impl Body,
     ) -> Draft {
-        let Spec { site, name, mut priority, group, mut flags } = spec;
-        let mut group = group.map(Stake::new);
+        let Spec { site, name, priority, group, mut flags } = spec;
+        let extras =
+            if name.is_some() || priority.is_some() || group.is_some() || self.order.inherits {
+                // SAFETY: `owner` keeps the frame unfinished.
+                unsafe { Self::extras(self.lane, name, priority, group) }
+            } else {
+                None
+            };
+        let order = &mut *self.order;
+        let position = order.position;
         if flags & flag::WAIT == 0 {
-            flags |= self.order.flags;
+            flags |= order.flags;
+            order.position += 1;
         }
-        // SAFETY: `owner` keeps the frame unfinished.
-        let parent = self.lane.frame.as_ref().and_then(|frame| unsafe { frame.parent_op() });
-        if let Some(parent) = parent {
-            flags |= if parent.has(flag::UNSKIPPABLE) { flag::UNSKIPPABLE } else { 0 };
-            priority = priority.or(Some(parent.priority()));
-            group = group.or_else(|| parent.extras()?.group.clone());
-        }
-        let priority = priority.unwrap_or(0);
-        let extras = (name.is_some() || priority != 0 || group.is_some()).then_some(Extras {
+        let label = Label { site, position, epoch: order.epoch, flags, owner, extras };
+        // SAFETY: promised by the caller.
+        unsafe { Draft::new((&mut order.bump, &self.lane.runtime.arena), label, tickets, body) }
+    }
+
+    /// # Safety
+    /// The lane's frame is unfinished.
+    #[inline]
+    unsafe fn extras(
+        lane: &Lane,
+        name: Option<Cow<'static, str>>,
+        priority: Option<i32>,
+        group: Option<&Arc<Frame>>,
+    ) -> Option<Extras> {
+        // SAFETY: promised above.
+        let parent = lane.frame.as_ref().and_then(|frame| unsafe { frame.parent_op() });
+        let priority = priority.or(parent.map(OpRef::priority)).unwrap_or(0);
+        let group = group.map(Stake::new).or_else(|| parent?.extras()?.group.clone());
+        (name.is_some() || priority != 0 || group.is_some()).then_some(Extras {
             name,
             group,
             priority,
-        });
-        let order = &mut *self.order;
-        let label =
-            Label { site, position: order.position, epoch: order.epoch, flags, owner, extras };
-        order.position += u64::from(flags & flag::WAIT == 0);
-        // SAFETY: promised by the caller.
-        unsafe { Draft::new((&mut order.bump, &self.lane.runtime.arena), label, tickets, body) }
+        })
     }
 
     /// Gives a user's operation its place.
@@ -174,13 +195,12 @@ impl<'a> Locked<'a> {
 
     /// Appends the operation to the engine's ring, or returns it for [`unlock`](Self::unlock).
     #[inline(always)]
-    pub(super) fn enqueue(&mut self, op: Op) -> Option<Op> {
-        let runtime = &*self.lane.runtime;
-        if runtime.naive || !op.get().has(flag::COUNTED) || op.get().priority() != 0 {
+    pub(super) fn enqueue(&mut self, op: Op, priority: i32) -> Option<Op> {
+        if !self.order.uses_ring || priority != 0 {
             return Some(op);
         }
-        // SAFETY: only the engine's own order counts its operations, and we hold its lock (rule 7).
-        unsafe { runtime.ring.push(op) }.err()
+        // SAFETY: only the engine's own order uses the ring, and we hold its lock (rule 7).
+        unsafe { self.lane.runtime.ring.push(op) }.err()
     }
 
     /// Pushes one operation whose claims were the last to be checked.
@@ -194,35 +214,37 @@ impl<'a> Locked<'a> {
         claims: &(impl Claims + ?Sized),
         body: impl Body,
     ) {
-        let owner = self.stake();
+        let (owner, priority) = (self.stake(), spec.priority.unwrap_or(0));
         // SAFETY: promised by the caller.
         let op = unsafe { self.join(spec, owner, claims, body) };
-        let not_enqueued = self.enqueue(op);
-        if not_enqueued.is_none() {
-            self.order.newest = Some((self.order.stamp, self.lane.runtime.ring.tail() - 1));
+        let runtime = &*self.lane.runtime;
+        if let Some(op) = self.enqueue(op, priority) {
+            drop(self);
+            return runtime.submit(op);
         }
-        self.unlock(not_enqueued);
+        self.order.newest = self.order.stamp;
+        let position = self.order.position;
+        drop(self);
+        runtime.ring_grew(position);
     }
 
     /// Releases the lock, and sees to it that the operations pushed under it are noticed.
-    #[inline(always)]
-    pub(super) fn unlock(self, not_enqueued: impl IntoIterator<Item = Op>) {
-        let (runtime, position) = (&*self.lane.runtime, self.order.position);
-        let mut not_enqueued = not_enqueued.into_iter().peekable();
-        let used_ring = !runtime.naive && self.order.flags & flag::COUNTED != 0;
+    pub(super) fn unlock(mut self, not_enqueued: impl IntoIterator<Item = Op>) {
+        self.order.newest = 0;
+        let (runtime, position, uses_ring) =
+            (&*self.lane.runtime, self.order.position, self.order.uses_ring);
         drop(self);
-        if used_ring {
+        if uses_ring {
             runtime.ring_grew(position);
         }
-        if not_enqueued.peek().is_some() {
-            runtime.submit(not_enqueued);
-        }
+        runtime.submit_all(not_enqueued);
     }
 
     /// The ring index of the last operation, if it writes `handle`.
     pub(super) fn newest_writer(&mut self, handle: &Handle) -> Option<u64> {
-        let (stamp, index) = self.order.newest?;
-        handle.last_written_by(self, stamp).then_some(index)
+        let stamp = self.order.newest;
+        (stamp != 0 && handle.last_written_by(self, stamp))
+            .then(|| self.lane.runtime.ring.tail() - 1)
     }
 
     /// Gives back what a finished sequence's order holds.

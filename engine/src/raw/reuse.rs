@@ -142,7 +142,9 @@ impl Plan {
             let op = unsafe {
                 locked.join(spec, Some(owner), &self.claims[step.claims.clone()], step.body)
             };
-            not_enqueued.extend(locked.enqueue(op));
+            if let Some(op) = locked.enqueue(op, for_steps.priority.unwrap_or(0)) {
+                not_enqueued.push(op);
+            }
             if index == 0 && not_enqueued.is_empty() {
                 runtime.idle.ring_grew();
             }

@@ -5,7 +5,7 @@ use std::ptr::{NonNull, null_mut};
 use crossbeam_utils::CachePadded;
 
 use super::op::{Header, Op};
-use super::platform::prefetch_for_write;
+use super::platform::{prefetch, prefetch_for_write};
 use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU64, Relaxed, Release};
 
 /// Consumers read slots first and claim them afterwards, by moving `head`. A reading that the
@@ -38,7 +38,8 @@ impl Ring {
 
     #[inline]
     fn slot(&self, index: u64) -> &AtomicPtr<Header> {
-        &self.slots[index as usize & (self.slots.len() - 1)]
+        // SAFETY: the length is a power of two, so the mask keeps the index below it.
+        unsafe { self.slots.get_unchecked(index as usize & (self.slots.len() - 1)) }
     }
 
     /// The index of the oldest operation.
@@ -115,6 +116,7 @@ impl Ring {
     ///
     /// # Safety
     /// The caller is the producer of `into` (rule 7), and has read `tail` from this ring.
+    #[inline(always)]
     pub(super) unsafe fn pop_batch(
         &self,
         tail: u64,
@@ -128,7 +130,8 @@ impl Ring {
             let count = tail.checked_sub(head).filter(|&count| count > 0)?.min(most);
             for offset in 1..count {
                 let header = self.slot(head + offset).load(Relaxed);
-                super::platform::prefetch(header);
+                prefetch(header);
+                prefetch(header.wrapping_byte_add(64));
                 into.slot(start + offset - 1).store(header, Relaxed);
             }
             if let Some(first) = self.claim(head, count) {

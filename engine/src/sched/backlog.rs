@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
 
 use crate::raw::op::Op;
-use crate::sync::{AtomicBool, Mutex, Relaxed};
+use crate::sync::{AtomicBool, Relaxed, SpinLock};
 
 /// An operation that sorts by `key`.
 pub(crate) struct Keyed<K> {
@@ -76,7 +76,7 @@ pub(crate) struct Backlog<D> {
     /// A hint that spares the lock, which publishes the operations. The fences in
     /// [`Idle`](super::idle::Idle) keep a sleeper from missing it.
     occupied: AtomicBool,
-    ops: Mutex<D>,
+    ops: SpinLock<D>,
 }
 
 impl<D: Discipline> Backlog<D> {
@@ -95,9 +95,11 @@ impl<D: Discipline> Backlog<D> {
 
     #[inline]
     pub(crate) fn pop(&self) -> Option<Op> {
-        if !self.is_occupied() {
-            return None;
-        }
+        if self.is_occupied() { self.pop_locked() } else { None }
+    }
+
+    #[inline(never)]
+    fn pop_locked(&self) -> Option<Op> {
         let mut ops = self.ops.lock();
         let op = ops.pop()?;
         if ops.is_empty() {

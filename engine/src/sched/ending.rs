@@ -4,7 +4,7 @@ use crate::raw::arena::Returns;
 use crate::raw::frame::{Stake, Stakes};
 use crate::raw::grant::Spent;
 use crate::raw::node::Node;
-use crate::raw::op::{Op, OpRef, flag};
+use crate::raw::op::{Op, OpRef, Retired, flag};
 use crate::runtime::Runtime;
 use crate::{Error, outcome};
 
@@ -39,8 +39,16 @@ impl<'a> Ending<'a> {
         }
     }
 
+    /// Whether all that is held back can also wait for `op`, which has no group.
+    #[inline(always)]
+    pub(crate) fn continues_with(&self, op: OpRef<'_>) -> bool {
+        self.epoch == op.epoch()
+            && self.owner.holds_only(op.owner())
+            && self.group.is_empty()
+            && self.ends < self.runtime.ends_per_batch
+    }
+
     /// Publishes what must not wait for `op` to run.
-    #[inline]
     pub(crate) fn prepare_for(&mut self, op: OpRef<'_>) {
         if !self.owner.holds_only(op.owner()) || !self.group.holds_only(op.group()) {
             self.publish_frames();
@@ -52,7 +60,7 @@ impl<'a> Ending<'a> {
     }
 
     #[inline]
-    fn enter_epoch(&mut self, epoch: u32) {
+    pub(crate) fn enter_epoch(&mut self, epoch: u32) {
         if self.epoch != epoch {
             self.publish_ends();
             self.epoch = epoch;
@@ -60,13 +68,22 @@ impl<'a> Ending<'a> {
     }
 
     /// `attention` is whether any of its variables may be failed.
-    #[inline(always)]
     pub(crate) fn end(&mut self, Spent(op): Spent, attention: bool, failure: Option<Error>) {
-        let view = op.get();
         if attention || failure.is_some() {
-            outcome::settle(view, failure);
+            outcome::settle(op.get(), failure);
         }
-        for ticket in view.tickets() {
+        self.advance::<false>(op);
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_usual(&mut self, Spent(op): Spent) {
+        self.advance::<true>(op);
+    }
+
+    #[inline(always)]
+    fn advance<const USUAL: bool>(&mut self, op: Op) {
+        let view = op.view::<USUAL>();
+        for &ticket in view.tickets() {
             if ticket.mode().writes() {
                 ticket.node().count_write();
             }
@@ -76,9 +93,9 @@ impl<'a> Ending<'a> {
             self.delete(view.tickets()[0].node());
         }
         self.ends += u64::from(view.has(flag::COUNTED));
-        let retired = op.retire(&self.runtime.arena, &mut self.records);
-        retired.owner.into_iter().for_each(|stake| self.owner.add(stake));
-        retired.group.into_iter().for_each(|stake| self.group.add(stake));
+        let Retired { owner, group } = op.retire::<USUAL>(&self.runtime.arena, &mut self.records);
+        owner.into_iter().for_each(|stake| self.owner.add(stake));
+        group.into_iter().for_each(|stake| self.group.add(stake));
     }
 
     #[inline(never)]

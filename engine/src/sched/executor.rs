@@ -4,7 +4,7 @@ use super::ending::Ending;
 use crate::error::Cause;
 use crate::raw::context::Context;
 use crate::raw::frame::Stake;
-use crate::raw::grant::{After, Granted};
+use crate::raw::grant::{Aftermath, End, Granted};
 use crate::raw::op::{Op, flag};
 use crate::raw::seat::Seated;
 use crate::runtime::Runtime;
@@ -147,42 +147,63 @@ impl Executor<'_> {
         }
     }
 
-    /// Publishes the ends that must not wait for this operation; call before [`run`](Self::run).
+    /// Whether the operation can go to [`run_usual`](Self::run_usual): it has no settings and no
+    /// reason to be skipped, and nothing that this thread holds has to be given up before it.
     #[inline(always)]
+    pub(super) fn is_routine(&self, granted: &Granted) -> bool {
+        let op = granted.get();
+        op.is_usual()
+            && !granted.attention
+            && self.ending.continues_with(op)
+            && self.successor.is_none()
+            && self.unannounced == 0
+            && !self.runtime.is_shut_down()
+    }
+
+    #[inline(always)]
+    pub(super) fn run_usual(&mut self, granted: Granted) {
+        match granted.consume(self.context, false) {
+            Ok(spent) => self.ending.end_usual(spent),
+            Err(aftermath) => self.conclude(aftermath, None),
+        }
+        self.dispatch_released();
+    }
+
+    /// Publishes the ends that must not wait for this operation; call before [`run`](Self::run).
     pub(super) fn prepare_for(&mut self, granted: &Granted) {
         self.ending.prepare_for(granted.get());
         self.dispatch_released();
     }
 
-    #[inline(always)]
     pub(super) fn run(&mut self, granted: Granted) {
         self.share_everything();
         let op = granted.get();
-        let unusual = granted.attention || outcome::interruption(self.runtime, op).is_some();
-        let skipped = if unusual { outcome::reason_to_skip(self.runtime, op) } else { None };
+        let doubtful = granted.attention || outcome::interruption(self.runtime, op).is_some();
+        let skipped = if doubtful { outcome::reason_to_skip(self.runtime, op) } else { None };
         self.execute(granted, skipped);
         self.dispatch_released();
     }
 
-    #[inline(always)]
     fn execute(&mut self, granted: Granted, skipped: Option<Error>) {
         let attention = granted.attention;
         match granted.consume(self.context, skipped.is_some()) {
-            (After::End(spent), None) => self.ending.end(spent, attention, skipped),
-            (after, cause) => self.conclude(after, cause, skipped),
+            Ok(spent) => self.ending.end(spent, attention, skipped),
+            Err(aftermath) => self.conclude(aftermath, skipped),
         }
     }
 
-    #[inline(never)]
-    fn conclude(&mut self, after: After, cause: Option<Cause>, skipped: Option<Error>) {
-        let abandoned = matches!(&after, After::Deferred(stake) if stake.was_abandoned());
+    #[cold]
+    #[expect(clippy::boxed_local, reason = "unboxing here keeps the usual path short")]
+    fn conclude(&mut self, aftermath: Box<Aftermath>, skipped: Option<Error>) {
+        let Aftermath { end, cause } = *aftermath;
+        let abandoned = matches!(&end, End::Deferred(stake) if stake.was_abandoned());
         let cause = cause.or(abandoned.then_some(Cause::Engine(ErrorKind::Abandoned)));
         // Even a skipped body can panic, in a destructor.
-        let own = cause.map(|cause| outcome::report(self.runtime, after.op(), cause));
+        let own = cause.map(|cause| outcome::report(self.runtime, end.op(), cause));
         let failure = skipped.or(own);
-        match after {
-            After::End(spent) => self.ending.end(spent, true, failure),
-            After::Deferred(stake) => {
+        match end {
+            End::Now(spent) => self.ending.end(spent, true, failure),
+            End::Deferred(stake) => {
                 failure.iter().for_each(|error| stake.failures.add(error, false));
                 self.ending.release(stake);
             }

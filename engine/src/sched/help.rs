@@ -84,7 +84,7 @@ impl Runtime {
             && let Some(seat) = self.take_seat()
         {
             self.borrow_seat(seat, |shift| {
-                self.ring.pop_at(index).map(|op| shift.attempt(op, |_| false))
+                self.ring.pop_at(index).map(|op| shift.attempt(op, &|_| false))
             });
         }
         Executor::unseated(self, |executor| executor.dispatch(op));
@@ -119,10 +119,7 @@ impl Runtime {
                     first.into_iter().for_each(|first| shift.run(first, has_workers));
                 }),
                 (None, Some(op)) => {
-                    Context::of(self, |context| {
-                        self.queue(op, context.and_then(|context| context.seat))
-                    });
-                    return self.announce(1, false);
+                    return self.submit_all([op]);
                 }
                 (None, None) => return,
             }

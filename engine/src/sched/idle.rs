@@ -34,6 +34,12 @@ impl State {
         self.0 & CALLERS_RUN != 0
     }
 
+    /// Whether a push may have more to do than append.
+    #[inline(always)]
+    pub(crate) fn wants_attention(self) -> bool {
+        self.0 & (COVERED | (SLEEPER - 1)) == 0 && self.0 != 0
+    }
+
     /// Whether new work would go unnoticed unless a sleeper is woken.
     #[inline]
     pub(crate) fn is_unwatched(self) -> bool {

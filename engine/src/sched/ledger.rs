@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::gauge::Gauge;
-use crate::sync::Mutex;
+use crate::sync::SpinLock;
 
 /// Totals cannot tell *which* operations have ended, so `wait_all` closes an epoch: every
 /// operation carries the number of the epoch that it was pushed in, and ends are counted by epoch.
@@ -13,7 +13,7 @@ pub(crate) struct Ledger {
     pub(crate) ended: Gauge,
     /// Every operation before this position has ended. Moves only to the end of a closed epoch.
     pub(crate) settled: Gauge,
-    epochs: Mutex<Epochs>,
+    epochs: SpinLock<Epochs>,
 }
 
 #[derive(Default)]

@@ -67,34 +67,60 @@ impl Shift<'_, '_> {
     /// Runs `first` and whatever else can be found, until `stop` refuses an operation.
     #[inline(always)]
     pub(crate) fn run(&mut self, first: Task, stop: impl Fn(OpRef<'_>) -> bool) {
-        let mut task = first;
+        let Some(mut op) = self.next_op(Some(first)) else { return };
+        self.executor.ending.enter_epoch(op.get().epoch());
+        while self.attempt(op, &stop) {
+            let round_is_full = self.pacer.count();
+            let Some(next) = self.find_near().or_else(|| self.search_for_op()) else { return };
+            if round_is_full {
+                self.end_round();
+            }
+            op = next;
+        }
+    }
+
+    #[inline(never)]
+    fn end_round(&mut self) {
+        self.runtime.set_tiny(self.pacer.end_round());
+    }
+
+    #[inline(never)]
+    fn search_for_op(&mut self) -> Option<Op> {
+        let task = self.search();
+        self.next_op(task)
+    }
+
+    /// Helps with loops until there is an operation to run, or nothing to do.
+    #[inline(always)]
+    fn next_op(&mut self, mut task: Option<Task>) -> Option<Op> {
         loop {
-            match task {
-                Task::Op(op) => {
-                    if !self.attempt(op, &stop) {
-                        return;
-                    }
-                }
+            match task? {
+                Task::Op(op) => return Some(op),
                 Task::Loop(share) => self.help(share),
             }
-            let round_is_full = self.pacer.count();
-            let Some(next) = self.find() else { return };
-            if round_is_full {
-                self.runtime.set_tiny(self.pacer.end_round());
-            }
-            task = next;
+            task = self.find();
         }
     }
 
     /// Runs or parks the operation; or, if `stop` says so, queues it again and returns false.
     #[inline(always)]
-    pub(crate) fn attempt(&mut self, op: Op, stop: impl Fn(OpRef<'_>) -> bool) -> bool {
-        let granted = match op.grant() {
-            Ok(granted) => Some(granted),
-            Err((op, _)) => self.wait_or_park(op),
-        };
-        self.just_parked = granted.is_none();
-        let Some(granted) = granted else { return true };
+    pub(crate) fn attempt(&mut self, op: Op, stop: &impl Fn(OpRef<'_>) -> bool) -> bool {
+        match op.grant() {
+            Ok(granted) if self.executor.is_routine(&granted) && !stop(granted.get()) => {
+                self.just_parked = false;
+                self.executor.run_usual(granted);
+                true
+            }
+            Ok(granted) => self.attempt_granted(granted, stop),
+            Err((op, _)) => {
+                self.wait_or_park(op).is_none_or(|granted| self.attempt_granted(granted, stop))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn attempt_granted(&mut self, granted: Granted, stop: &dyn Fn(OpRef<'_>) -> bool) -> bool {
+        self.just_parked = false;
         self.executor.prepare_for(&granted);
         if stop(granted.get()) {
             self.executor.queue(granted.into_op());
@@ -113,6 +139,7 @@ impl Shift<'_, '_> {
                 op.get().tickets().iter().all(|ticket| ticket.is_due())
             });
         }
+        self.just_parked = true;
         Executor::park_or_grant(op)
     }
 
@@ -121,6 +148,7 @@ impl Shift<'_, '_> {
         self.executor.publish();
         self.executor.share_everything();
         self.runtime.board.help(share, self.executor.context);
+        self.pacer.count();
     }
 
     #[inline(always)]
@@ -137,7 +165,7 @@ impl Shift<'_, '_> {
         urgent.or_else(|| self.executor.successor.take()).or_else(|| self.seat.seat.ring.pop())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn search(&mut self) -> Option<Task> {
         if self.pacer.take_probe()
             && self.runtime.occupied_seats() > 1
@@ -148,19 +176,40 @@ impl Shift<'_, '_> {
         self.searches += 1;
         let runtime = self.runtime;
         let unlucky = self.searches.is_multiple_of(FAIRNESS);
-        let found = (unlucky.then(|| runtime.lazy.pop().map(Task::Op)).flatten())
-            // After parking, what others have released is likelier to be ready than the ring is.
-            .or_else(|| (unlucky || self.just_parked).then(|| self.take_from_others())?)
-            .or_else(|| (!unlucky).then(|| runtime.spilled.pop().map(Task::Op))?)
-            .or_else(|| self.claim_batch())
-            .or_else(|| runtime.spilled.pop().map(Task::Op))
-            .or_else(|| self.take_from_others());
-        found.or_else(|| {
-            // Ending a parent may release its successors.
-            self.executor.publish();
-            let lazy = || (runtime.ring.len() == 0).then(|| runtime.lazy.pop())?;
-            self.find_near().or_else(lazy).map(Task::Op)
-        })
+        // After parking, what others have released is likelier to be ready than the ring is.
+        if (unlucky || self.just_parked || runtime.spilled.is_occupied())
+            && let Some(task) = self.search_before_ring(unlucky)
+        {
+            return Some(task);
+        }
+        if let Some(task) = self.claim_batch() {
+            return Some(task);
+        }
+        if runtime.has_work_outside_ring()
+            && let Some(task) = self.search_after_ring()
+        {
+            return Some(task);
+        }
+        // Ending a parent may release its successors.
+        self.executor.publish();
+        self.find_near().map(Task::Op)
+    }
+
+    #[inline(never)]
+    fn search_before_ring(&mut self, unlucky: bool) -> Option<Task> {
+        let runtime = self.runtime;
+        if unlucky {
+            return runtime.lazy.pop().map(Task::Op).or_else(|| self.take_from_others());
+        }
+        let stolen = self.just_parked.then(|| self.take_from_others()).flatten();
+        stolen.or_else(|| runtime.spilled.pop().map(Task::Op))
+    }
+
+    #[inline(never)]
+    fn search_after_ring(&mut self) -> Option<Task> {
+        let runtime = self.runtime;
+        let lazy = || (runtime.ring.len() == 0).then(|| runtime.lazy.pop())?.map(Task::Op);
+        runtime.spilled.pop().map(Task::Op).or_else(|| self.take_from_others()).or_else(lazy)
     }
 
     #[inline]

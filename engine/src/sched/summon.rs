@@ -19,22 +19,19 @@ impl Runtime {
         }
     }
 
-    /// Takes in newly pushed operations that did not go to the ring.
-    #[inline]
-    pub(crate) fn submit(&self, mut ops: impl Iterator<Item = Op>) {
-        let first = ops.next();
-        let mut count = 0;
-        let direct = ops.size_hint().1 == Some(0) && self.idle.state().callers_run();
-        if direct {
-            return self.drain(first);
-        }
-        Context::of(self, |context| {
-            for op in first.into_iter().chain(ops) {
-                self.queue(op, context.and_then(|context| context.seat));
-                count += 1;
-            }
+    /// Takes in a newly pushed operation that did not go to the ring.
+    pub(crate) fn submit(&self, op: Op) {
+        if self.idle.state().callers_run() { self.drain(Some(op)) } else { self.submit_all([op]) }
+    }
+
+    pub(crate) fn submit_all(&self, ops: impl IntoIterator<Item = Op>) {
+        let count = Context::of(self, |context| {
+            let seat = context.and_then(|context| context.seat);
+            ops.into_iter().map(|op| self.queue(op, seat)).count()
         });
-        self.announce(count, false);
+        if count > 0 {
+            self.announce(count, false);
+        }
     }
 
     /// Asks for `wanted` threads. If `pressing`, or if there is urgent work, a nap is cut short.
@@ -48,15 +45,14 @@ impl Runtime {
     /// Follows a push to the ring, with the order's lock just released.
     #[inline(always)]
     pub(crate) fn ring_grew(&self, position: u64) {
-        let state = self.idle.ring_grew();
-        if state.callers_run() || position.is_multiple_of(2 * BATCH as u64) && state.is_covered() {
+        if self.idle.state().wants_attention() || position.is_multiple_of(2 * BATCH as u64) {
             self.attend_to_ring();
         }
     }
 
     #[cold]
     fn attend_to_ring(&self) {
-        let state = self.idle.state();
+        let state = self.idle.ring_grew();
         if state.callers_run() {
             // Pairs with the fence of a thread that leaves its seat.
             fence(SeqCst);
