@@ -68,26 +68,35 @@ pub fn shuffle_channels(
         let planes = Matrix { values: input, rows, cols: Axis::new([(pixels, 1)]) };
         return copy(planes, Block::new(out, pixels));
     }
-    let mut out = Block::new(out, channels);
-    out.for_rows(Cuts::for_work(out.rows(), 1, input.len() / 2), |band, mut out| {
-        let pixels = out
-            .contiguous()
-            .chunks_mut(channels)
-            .zip(input[band.start * channels..].chunks(channels));
+    let pile = |group| Pile { values: &input[group * size..], stride: channels };
+    deal(&(0..groups).map(pile).collect::<Vec<_>>(), Block::new(out, channels))
+}
+
+/// Some channels of each pixel.
+pub struct Pile<'a> {
+    /// Everything from the first pixel's first channel on.
+    pub values: &'a [f32],
+    /// The distance between pixels.
+    pub stride: usize,
+}
+
+/// Fills each row of `out` with a channel from each of the `piles` in turn.
+pub fn deal(piles: &[Pile<'_>], mut out: Block<'_>) -> Allocated {
+    out.for_rows(Cuts::for_work(out.rows(), 1, out.rows() * out.cols() / 2), |pixels, mut out| {
         vectorized(
             #[inline(always)]
             || {
-                for (out, input) in pixels {
-                    if groups == 2 {
-                        interleave(&input[..size], &input[size..], out);
+                for (row, pixel) in pixels.enumerate() {
+                    let (out, channels) = (out.row(row), |pile: usize| {
+                        &piles[pile].values[pixel * piles[pile].stride..]
+                    });
+                    if piles.len() == 2 {
+                        interleave(channels(0), channels(1), out);
                         continue;
                     }
-                    for (group, pile) in input.chunks(size).enumerate() {
-                        out[group..]
-                            .iter_mut()
-                            .step_by(groups)
-                            .zip(pile)
-                            .for_each(|(out, x)| *out = *x);
+                    for pile in 0..piles.len() {
+                        let places = out[pile..].iter_mut().step_by(piles.len());
+                        places.zip(channels(pile)).for_each(|(place, value)| *place = *value);
                     }
                 }
             },
@@ -98,7 +107,19 @@ pub fn shuffle_channels(
 
 #[inline(always)]
 fn interleave(even: &[f32], odd: &[f32], out: &mut [f32]) {
-    for ((pair, even), odd) in out.as_chunks_mut().0.iter_mut().zip(even).zip(odd) {
+    /// Rows are too short to afford a scalar tail, so the last step overlaps the one before.
+    const STEP: usize = 8;
+    let pairs = out.as_chunks_mut().0;
+    let Some(last) = pairs.len().checked_sub(STEP) else { return pair_up(even, odd, pairs) };
+    for start in (0..pairs.len()).step_by(STEP) {
+        let start = start.min(last);
+        pair_up(&even[start..][..STEP], &odd[start..][..STEP], &mut pairs[start..][..STEP]);
+    }
+}
+
+#[inline(always)]
+fn pair_up(even: &[f32], odd: &[f32], pairs: &mut [[f32; 2]]) {
+    for ((pair, even), odd) in pairs.iter_mut().zip(even).zip(odd) {
         *pair = [*even, *odd];
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::lower::{self, AliasPair, Target};
+use super::optimize::optimize;
 use super::plan::{self, Block, State};
 use super::program::{Program, Slot, Usage};
 use super::{CompileOptions, Graph, NetDef, NetError, OperatorInfo, Workspace};
@@ -46,9 +47,12 @@ pub(super) fn compile(
     let mut schedule = options.net_types.schedule(&net)?;
     schedule.partition = options.partition.unwrap_or(schedule.partition);
     let target = Target { options, schedule, aliases: &workspace.aliases() };
-    let (program, aliases, usage) = lower::lower(net, target)?;
+    let (mut program, aliases, usage) = lower::lower(net, target)?;
     let blobs = named_blobs(&program, &usage);
     let types = workspace.types_of(&blobs);
+    if options.optimize && options.wanted.is_some() {
+        optimize(&mut program, &types);
+    }
 
     let Program { instructions, slots } = program;
     let nodes = instructions.iter().map(|instruction| Arc::clone(&instruction.origin)).collect();

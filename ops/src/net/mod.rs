@@ -18,6 +18,7 @@ mod lower;
 mod net_types;
 mod observer;
 mod operator_info;
+mod optimize;
 mod options;
 mod plan;
 mod program;

@@ -194,6 +194,10 @@ impl Operator for Split {
         Ok(())
     }
 
+    fn role(&self) -> Role {
+        if self.seam.stacked { Role::Opaque } else { Role::Split(self.seam.axis) }
+    }
+
     fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
         let split = Self { seam: self.seam.with_channels_last(rank?)?, sizes: self.sizes.clone() };
         Some(ChannelsLast::new(split, rank?).with_images(Positions::FIRST, Positions::All))

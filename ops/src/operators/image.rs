@@ -3,7 +3,7 @@
 use super::window::{ImageShape, PAD, with_order};
 use super::{
     Args, Arguments, ChannelsLast, Declaration, FromValue, Inputs, Op, OpError, Operator,
-    OutputTypes, Outputs, Registry, Result, Value, ensure,
+    OutputTypes, Outputs, Registry, Result, Role, Value, ensure,
 };
 use crate::array::{ArrayError, DType};
 use crate::kernels::image::{Sources, remap, shuffle_channels};
@@ -100,6 +100,10 @@ impl Operator for ChannelShuffle {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let images = ImageShape::of(inputs, 0, self.order, 0)?.images();
         Ok(shuffle_channels(images, self.groups, inputs.slice(0)?, outputs.slice(0)?)?)
+    }
+
+    fn role(&self) -> Role {
+        if self.order == Order::ChannelsLast { Role::Shuffle(self.groups) } else { Role::Opaque }
     }
 
     fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {

@@ -56,7 +56,6 @@ mod counters;
 mod dropout;
 mod fc;
 mod fill;
-#[allow(dead_code, unused_imports)]
 pub(crate) mod fused;
 mod gather;
 mod image;
@@ -79,7 +78,6 @@ mod unary;
 mod window;
 
 pub use framework::*;
-#[allow(unused_imports)]
 pub(crate) use image::switch_order;
 
 /// Every family of built-in operators, under its heading in the reference.

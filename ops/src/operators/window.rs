@@ -232,7 +232,9 @@ impl WindowArgs {
             let (input, stride) = (span.input as i64, span.stride as i64);
             let reach = span.dilation as i64 * (span.kernel as i64 - 1) + 1;
             let (pad, output) = match self.padding {
-                Padding::Explicit | Padding::None => {
+                // Caffe2 rounds towards zero, so a window may hang over the end of a small input.
+                Padding::None => (0, (input - reach) / stride + 1),
+                Padding::Explicit => {
                     (pads[0], (input + pads[0] + pads[1] - reach).div_euclid(stride) + 1)
                 }
                 Padding::Same => {

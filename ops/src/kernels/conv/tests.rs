@@ -30,7 +30,7 @@ fn cases() -> Vec<(Window, [usize; 4])> {
         (plane(Span::UNIT, span(300, 4, 3, 2, 1)), [40, 1, 10, 3]),
         (Window([same(3, 3), span(5, 2, 2, 1, 0), same(4, 3)]), [2, 2, 9, 3]),
         (plane(same(40, 3), same(40, 3)), [1, 1, 11, 2]),
-        (plane(same(3, 3), same(3, 3)), [0, 1, 2, 2]),
+        (plane(same(3, 3), same(3, 3)), [0, 1, 2, 70]),
     ]
 }
 

@@ -45,6 +45,9 @@ pub fn copy(source: Matrix<'_>, mut target: Block<'_>) -> Allocated {
 
 /// Copies a rectangle of `source` to `target`, on this thread.
 pub fn copy_part(source: &Matrix<'_>, rows: Range<usize>, cols: Range<usize>, target: &mut Block) {
+    if rows.is_empty() || cols.is_empty() {
+        return;
+    }
     let (mut row_offsets, mut col_offsets) = (Offsets::default(), Offsets::default());
     for piece_rows in Cuts::at_most(rows.len(), SQUARE, PIECE.0).iter() {
         row_offsets.set(&source.rows, shifted(&piece_rows, rows.start));

@@ -56,7 +56,7 @@ pub fn reduce(window: &Window, how: Reduction<'_>, input: &[f32], mut out: Block
                 match how {
                     Reduction::Max => with_isa!(|isa| stops.reduce(isa, Greatest, &mut out)),
                     Reduction::Mean { count_padding } => {
-                        let divisor = if count_padding { window.taps() } else { taps.len() };
+                        let divisor = if count_padding { window.taps() } else { taps.len().max(1) };
                         with_isa!(|isa| stops.reduce(isa, Mean(divisor as f32), &mut out));
                     }
                     Reduction::Weighted(weights) => {

@@ -66,7 +66,6 @@ pub(crate) struct Program {
 
 impl Program {
     /// A new slot, for a temporary.
-    #[allow(dead_code, reason = "for the optimiser")]
     pub fn add_slot(&mut self) -> Slot {
         self.slots.push(SlotInfo { name: None, kept: false });
         Slot::new(self.slots.len() - 1)

@@ -10,6 +10,8 @@ fn windows() {
     line("Conv").input(f32s([1], [100])).arg("strides", [2]).gives([f32s([1, 1, 2], [121, 143])]);
     line("Conv").arg("dilations", [2]).arg("pads", [1, 0]).gives([f32s([1, 1, 3], [20, 31, 42])]);
     line("Conv").arg("legacy_pad", 2).gives([f32s([1, 1, 4], [21, 32, 43, 4])]);
+    let overhanging = line("Conv").arg("legacy_pad", 1).arg("dilations", [4]).arg("strides", [2]);
+    overhanging.gives([f32s([1, 1, 1], [1])]);
     line("ConvTranspose").gives([f32s([1, 1, 5], [1, 12, 23, 34, 40])]);
     let spread = line("ConvTranspose").arg("strides", [2]).arg("pads", [3, 0]).arg("adjs", [1]);
     spread.input(f32s([1], [100])).gives([f32s([1, 1, 6], [120, 103, 130, 104, 140, 100])]);

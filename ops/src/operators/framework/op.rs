@@ -77,7 +77,6 @@ impl Op {
     }
 
     /// The same declaration and counts, around a stand-in for the operator.
-    #[allow(dead_code)]
     pub(crate) fn with_operator(&self, operator: Box<dyn Operator>) -> Self {
         Self { operator: operator.into(), ..self.clone() }
     }

@@ -37,6 +37,10 @@ pub enum Role {
     /// Joins its inputs along an axis that they have. A second output gets their sizes along it, as
     /// `int32`.
     Concat(i64),
+    /// Cuts its first input along an axis, which the parts keep.
+    Split(i64),
+    /// Cuts the last dimension into this many groups, and takes an element from each in turn.
+    Shuffle(usize),
 }
 
 impl Role {
@@ -71,7 +75,6 @@ impl Positions {
 /// A stand-in for an operator that has the second dimension of some inputs and outputs moved to the
 /// end. It may round differently. The original must refuse those inputs unless they are all
 /// `float32` of one rank, and give those outputs that type and rank too.
-#[allow(dead_code)]
 pub struct ChannelsLast {
     pub(crate) operator: Box<dyn Operator>,
     pub(crate) rank: usize,

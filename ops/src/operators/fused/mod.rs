@@ -4,12 +4,14 @@
 //! single pass, it runs the operators that it was made from one by one.
 
 mod chain;
+mod deal;
 mod join;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
 pub(crate) use self::chain::{Chain, Link};
+pub(crate) use self::deal::Deal;
 pub(crate) use self::join::Join;
 use super::conv::Conv;
 use super::fc::Fc;
