@@ -6,6 +6,8 @@ mod kernels;
 
 pub mod operators;
 
+pub mod tensor;
+
 pub mod files;
 
 pub mod net;

@@ -1,0 +1,202 @@
+//! Turning an operator and some tensors into a push.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+use varflow::access::{Read, Values};
+use varflow::{ErrorKind, List, Queue};
+
+use super::backlog::{Charge, UNKNOWN_BYTES};
+use super::{Result, Tensor, TensorError};
+use crate::array::{Array, ArrayType, Blob, DType, Shape};
+use crate::kernels::number::{Number, with_number};
+use crate::operators::{self, Generator, Input, Op, Operand, OutputTypes, ensure};
+
+/// An operator's input.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Tensor(&'a Tensor),
+    /// A number that takes the element type of the tensor beside it.
+    Scalar(f32),
+}
+
+impl<'a> Source<'a> {
+    pub fn tensor(self) -> Option<&'a Tensor> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+}
+
+/// When to tell the caller that the operator cannot take its inputs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Report {
+    /// At the call, pushing nothing.
+    Now,
+    /// By failing the outputs, for callers that cannot return an error.
+    Later,
+}
+
+/// An operator applied to tensors.
+pub(super) struct Application<'a> {
+    pub op: Cow<'static, Op>,
+    pub inputs: &'a [Source<'a>],
+    pub outputs: &'a [&'a Tensor],
+    pub seed: u64,
+}
+
+impl Application<'_> {
+    /// Pushes the operator on its outputs' engine. With [`Report::Later`] it always succeeds.
+    #[track_caller]
+    pub fn push(self, report: Report) -> Result<()> {
+        let engine = self.outputs[0].engine();
+        let known: SmallVec<[_; 4]> = self.known_inputs();
+        let types = match self.check(engine, &known) {
+            Ok(types) => types,
+            Err(error) if report == Report::Now => return Err(error),
+            Err(error) => {
+                let output = self.outputs[0].var().write();
+                engine.op(self.op.name()).push_fallible(output, |_| Err(cause(error)));
+                return Ok(());
+            }
+        };
+        let written = (0..self.outputs.len()).map(|output| types.get(output)?.as_ref());
+        let sizes = known.iter().map(Option::as_ref).chain(written);
+        let charge = Charge::new(
+            sizes.map(|ty| ty.and_then(|ty| ty.bytes().ok()).unwrap_or(UNKNOWN_BYTES)).sum(),
+        );
+        // If another thread's write comes between this and the push, the next version is not the latest.
+        let versions: SmallVec<[u64; 2]> =
+            self.outputs.iter().map(|output| output.var().version()).collect();
+
+        let slots: SmallVec<[Slot; 4]> =
+            self.inputs.iter().map(|&input| self.slot(input)).collect();
+        let separate =
+            self.inputs.iter().zip(&slots).filter(|(_, slot)| matches!(slot, Slot::Read));
+        let reads: List<_> =
+            separate.filter_map(|(input, _)| Some(input.tensor()?.var().read())).collect();
+        let replaces = (self.op.is_pure() || self.op.is_random())
+            && !slots.iter().any(|slot| matches!(slot, Slot::Output(_)));
+        let (push, outputs) =
+            (engine.op(self.op.name()), self.outputs.iter().map(|output| output.var()));
+        let body = Body { op: self.op, slots, seed: self.seed, _charge: charge };
+        if replaces {
+            let outputs: List<_> = outputs.map(|output| output.overwrite()).collect();
+            push.push_fallible((reads, outputs), |(reads, outputs)| Ok(body.run(reads, outputs)?));
+        } else {
+            let outputs: List<_> = outputs.map(|output| output.write()).collect();
+            push.push_fallible((reads, outputs), |(reads, outputs)| Ok(body.run(reads, outputs)?));
+        }
+
+        for ((output, version), ty) in self.outputs.iter().zip(versions).zip(types.iter()) {
+            if let Some(ty) = ty {
+                output.learn_type(version + 1, ty.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn known_inputs(&self) -> SmallVec<[Option<ArrayType>; 4]> {
+        let mut known: SmallVec<[_; 4]> =
+            self.inputs.iter().map(|input| input.tensor()?.known_type()).collect();
+        let dtype = known.iter().flatten().next().map(|ty| ty.dtype);
+        for (ty, _) in
+            known.iter_mut().zip(self.inputs).filter(|(_, input)| input.tensor().is_none())
+        {
+            *ty = dtype.map(|dtype| ArrayType::new(dtype, Shape::scalar()));
+        }
+        known
+    }
+
+    /// Checks what can be checked now, and gives the outputs' types: none if an input's is unknown.
+    fn check(&self, engine: &Queue, known: &[Option<ArrayType>]) -> Result<OutputTypes> {
+        let mut tensors = self
+            .inputs
+            .iter()
+            .filter_map(|input| input.tensor())
+            .chain(self.outputs.iter().copied());
+        if !tensors.all(|tensor| tensor.engine().same_engine(engine)) {
+            return Err(varflow::Error::from(ErrorKind::Foreign).into());
+        }
+        let repeated = |at: usize| {
+            self.outputs[..at].iter().any(|other| other.var() == self.outputs[at].var())
+        };
+        if (1..self.outputs.len()).any(repeated) {
+            return Err(varflow::Error::from(ErrorKind::Aliased).into());
+        }
+        let operands = known.iter().map(|ty| ty.as_ref().map(Operand::Type));
+        let Some(operands) = operands.collect::<Option<SmallVec<[_; 4]>>>() else {
+            return Ok(OutputTypes::default());
+        };
+        self.op.infer(&operands).map_err(TensorError::of_operator(self.op.name()))
+    }
+
+    fn slot(&self, input: Source) -> Slot {
+        match input {
+            Source::Scalar(value) => Slot::Scalar(value),
+            Source::Tensor(tensor) => {
+                let output = self.outputs.iter().position(|output| output.var() == tensor.var());
+                output.map_or(Slot::Read, Slot::Output)
+            }
+        }
+    }
+}
+
+/// What a body that fails with `error` returns. The engine names the operator itself.
+fn cause(error: TensorError) -> varflow::BoxError {
+    match error {
+        TensorError::Operator { error, .. } => error.into(),
+        other => other.into(),
+    }
+}
+
+/// Where a body finds an input.
+#[derive(Clone, Copy)]
+enum Slot {
+    /// In the next of its reads.
+    Read,
+    Output(usize),
+    Scalar(f32),
+}
+
+struct Body {
+    op: Cow<'static, Op>,
+    slots: SmallVec<[Slot; 4]>,
+    seed: u64,
+    _charge: Option<Charge>,
+}
+
+impl Body {
+    fn run<'a>(
+        self,
+        reads: Values<Read<Blob>>,
+        outputs: impl IntoIterator<Item = &'a mut Blob>,
+    ) -> operators::Result<()> {
+        let mut outputs: SmallVec<[&mut Blob; 4]> = outputs.into_iter().collect();
+        let mut scalar = Blob::Unset;
+        for slot in &self.slots {
+            if let Slot::Scalar(value) = *slot {
+                let beside = reads.iter().next().unwrap_or(outputs[0]).as_array();
+                scalar = scalar_like(beside.map_or(DType::F32, Array::dtype), value)?.into();
+            }
+        }
+        let mut reads = reads.iter();
+        let inputs = self.slots.iter().map(|slot| match *slot {
+            Slot::Read => Input::Blob(reads.next().expect("there is a read for each such slot")),
+            Slot::Output(output) => Input::Output(output),
+            Slot::Scalar(_) => Input::Blob(&scalar),
+        });
+        let inputs: SmallVec<[Input; 8]> = inputs.collect();
+        self.op.run(&inputs, &mut outputs, Some(&mut Generator::new(self.seed)))
+    }
+}
+
+fn scalar_like(dtype: DType, value: f32) -> operators::Result<Array> {
+    let value = f64::from(value);
+    let fits = match dtype {
+        DType::F32 | DType::F64 => true,
+        DType::I32 => f64::from(value as i32) == value,
+        DType::I64 => value.fract() == 0.0 && value.abs() < i64::MAX as f64,
+        DType::U8 | DType::Bool => false,
+    };
+    ensure!(fits, "cannot combine the number {value} with {dtype} elements");
+    Ok(with_number!(dtype, T => Array::full(Shape::scalar(), T::from_f64(value)))?)
+}
