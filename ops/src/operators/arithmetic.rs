@@ -2,8 +2,8 @@
 
 use super::broadcasting::{Aligned, Broadcasting};
 use super::{
-    Args, Declaration, InPlace, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result,
-    Role, ensure,
+    Args, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result, Role,
+    ensure,
 };
 use crate::array::{Array, DType, Shape};
 use crate::kernels::broadcast::{self, Arithmetic};
@@ -171,20 +171,19 @@ impl Pow {
     fn new(args: &mut Args) -> Result<Self> {
         match args.inputs() {
             1 => args.get("exponent").map(Self::Constant),
-            _ if args.has("exponent") => {
-                Err(OpError::argument("exponent", "cannot be given together with a second input"))
-            }
             _ => Broadcasting::new(args).map(Self::Operand),
         }
     }
 
     fn raise(y: &mut [f32], x: Option<&[f32]>, exponent: f32) {
+        // As `powf` has it for -0 and for -∞.
+        let root = |x: f32| if x == f32::NEG_INFINITY { -x } else { x.sqrt().abs() };
         match exponent {
             1.0 => map(y, x, |x| x),
             2.0 => map(y, x, |x| x * x),
             3.0 => map(y, x, |x| x * x * x),
-            0.5 => map(y, x, f32::sqrt),
-            -0.5 => map(y, x, |x| x.sqrt().recip()),
+            0.5 => map(y, x, root),
+            -0.5 => map(y, x, move |x| root(x).recip()),
             -1.0 => map(y, x, f32::recip),
             _ => map_costly(y, x, Self::WORK, move |x| x.powf(exponent)),
         }
@@ -237,5 +236,72 @@ impl Operator for SumLike {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let Aligned { a, b, .. } = self.0.align(inputs.shape(0)?, inputs.shape(1)?)?;
         Ok(Reduction::Sum.apply(outputs.array(0)?, inputs.array(0)?, &a, &b)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn numpy_broadcasting() {
+        let (column, row) = (|| f32s([2, 1], [10, 20]), || f32s([3], [1, 2, 4]));
+        case("Sub").inputs([column(), row()]).gives([f32s([2, 3], [9, 8, 6, 19, 18, 16])]);
+        case("Sub").inputs([row(), column()]).gives([f32s([2, 3], [-9, -8, -6, -19, -18, -16])]);
+        case("Div").inputs([row(), f32s([], [2])]).gives([f32s([3], [0.5, 1.0, 2.0])]);
+        case("Add").inputs([row(), row()]).gives([f32s([3], [2, 4, 8])]);
+        case("Mul").inputs([zeros([0, 1]), row()]).gives([zeros([0, 3])]);
+        case("Add").inputs([row(), zeros([2])]).fails("cannot broadcast [3] with [2]");
+        case("Add").inputs([row(), array([3], [1, 2, 3])]).fails("input 1 is int32");
+    }
+
+    #[test]
+    fn legacy_broadcasting() {
+        let add = || case("Add").arg("broadcast", 1).input(zeros([1, 2, 1, 2]));
+        let b = || f32s([2], [1, 2]);
+        add().input(b()).gives([f32s([1, 2, 1, 2], [1, 2, 1, 2])]);
+        add().arg("axis", 1).input(b()).gives([f32s([1, 2, 1, 2], [1, 1, 2, 2])]);
+        add().arg("axis_str", "C").input(b()).gives([f32s([1, 2, 1, 2], [1, 1, 2, 2])]);
+        add().input(f32s([1; 5], [3])).gives([f32s([1, 2, 1, 2], [3; 4])]);
+        add().arg("axis", 0).input(b()).fails("at axis 0");
+        add().arg("axis", 9).input(b()).fails("at axis 9");
+        add().arg("axis_str", "X").input(b()).fails("one letter");
+    }
+
+    #[test]
+    fn integers_wrap_and_truncate() {
+        let a = || array([3], [7, -7, i32::MIN]);
+        case("Div").inputs([a(), array([3], [2, 2, -1])]).gives([array([3], [3, -3, i32::MIN])]);
+        case("Sub").inputs([a(), array([], [1])]).gives([array([3], [6, -8, i32::MAX])]);
+        case("Div").inputs([a(), array([], [0])]).fails("division by zero");
+    }
+
+    #[test]
+    fn powers() {
+        let x = || f32s([3], [4.0, -0.0, f32::NEG_INFINITY]);
+        case("Pow").arg("exponent", -0.5).input(x()).gives([f32s([3], [0.5, f32::INFINITY, 0.0])]);
+        case("Pow").arg("exponent", 1.5).input(x()).gives([f32s([3], [8.0, 0.0, f32::INFINITY])]);
+        case("Pow").inputs([f32s([2], [2, 3]), f32s([2], [3, 2])]).gives([f32s([2], [8, 9])]);
+        case("Pow").input(x()).fails("`exponent` is required");
+    }
+
+    #[test]
+    fn gradients_sum_over_what_was_broadcast() {
+        let inputs = || [f32s([2, 2], [1, 2, 3, 4]), f32s([2, 1], [4, 8]), f32s([2], [1, 2])];
+        let both = |da: [i32; 2], db: [i32; 2]| [f32s([2, 1], da), f32s([2], db)];
+        case("AddGradient").inputs(inputs()).gives(both([3, 7], [4, 6]));
+        case("SubGradient").inputs(inputs()).gives(both([3, 7], [-4, -6]));
+        case("MulGradient").inputs(inputs()).gives(both([5, 11], [28, 40]));
+        case("DivGradient")
+            .inputs(inputs())
+            .input(f32s([2, 2], [4, 2, 8, 4]))
+            .gives(both([2, 5], [-28, -10]));
+        case("MulGradient")
+            .inputs([zeros([0, 2]), zeros([0, 2]), f32s([2], [1, 2])])
+            .gives([zeros([0, 2]), zeros([2])]);
+        case("SumReduceLike")
+            .arg("axis", 0)
+            .inputs([f32s([2, 2], 1..5), zeros([2])])
+            .gives([f32s([2], [3, 7])]);
     }
 }

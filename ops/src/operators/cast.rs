@@ -110,3 +110,22 @@ conversions! {
     u8: from_integer, |value| value as i32 as u8, value as u8;
     bool: from_integer, |value| value != 0.0, value != 0;
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn conversions() {
+        let floats = || f32s([3], [-1.9, 0.0, 2.9]);
+        case("Cast").arg("to", 2).input(floats()).gives([array([3], [-1, 0, 2])]);
+        case("Cast").arg("to", "BOOL").input(floats()).gives([array([3], [true, false, true])]);
+        case("Cast").arg("to", 10).input(array([1], [true])).gives([array([1], [1i64])]);
+        case("Cast").arg("to", 6).input(array([1], [258i64])).gives([array([1], [2u8])]);
+        case("Cast")
+            .arg("to", 10)
+            .input(array([1], [i64::MAX - 1]))
+            .gives([array([1], [i64::MAX - 1])]);
+        case("Cast").arg("to", 12).input(floats()).fails("not a supported element type");
+    }
+}

@@ -179,3 +179,38 @@ impl Operator for WeightedSumGradient {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn combinations() {
+        let three = || [f32s([2], [1, 8]), f32s([2], [5, 2]), f32s([2], [3, 2])];
+        for (name, expected) in
+            [("Sum", [9, 12]), ("Mean", [3, 4]), ("Max", [5, 8]), ("Min", [1, 2])]
+        {
+            case(name).inputs(three()).gives([f32s([2], expected)]);
+            case(name).input(f32s([2], [1, 8])).gives([f32s([2], [1, 8])]);
+        }
+        case("Sum").inputs([zeros([2]), zeros([1])]).fails("must have the shape [2]");
+        case("MinGradient").inputs([f32s([2], [1, 2]), f32s([2], [7, 9])]).inputs(three()).gives([
+            f32s([2], [7, 0]),
+            f32s([2], [0, 9]),
+            f32s([2], [0, 9]),
+        ]);
+    }
+
+    #[test]
+    fn weighted_sums() {
+        let pairs = || [f32s([2], [1, 2]), f32s([1], [3]), f32s([2], [4, 5]), f32s([], [-1])];
+        case("WeightedSum").inputs(pairs()).gives([f32s([2], [-1, 1])]);
+        case("WeightedSum").inputs(pairs()).inputs(pairs()).gives([f32s([2], [-2, 2])]);
+        case("WeightedSum").inputs(pairs()).input(zeros([2])).fails("needs a weight");
+        case("WeightedSumGradient")
+            .arg("grad_on_w", 1)
+            .input(f32s([2], [1, 10]))
+            .inputs(pairs())
+            .gives([f32s([2], [3, 30]), f32s([2], [-1, -10]), f32s([1], [21]), f32s([1], [54])]);
+    }
+}

@@ -203,3 +203,28 @@ impl Operator for Split {
         Some(ChannelsLast::new(split, rank?).with_images(Positions::FIRST, Positions::All))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn joining_and_cutting() {
+        let parts = || [f32s([2, 1], [0, 3]), zeros([2, 0]), f32s([2, 2], [1, 2, 4, 5])];
+        let (whole, sizes) = (|| f32s([2, 3], 0..6), || array([3], [1, 0, 2]));
+        case("Concat").inputs(parts()).gives([whole(), sizes()]);
+        case("Split").inputs([whole(), sizes()]).gives(parts());
+        case("Concat").arg("axis", 0).inputs(parts()).fails("cannot join");
+        case("Concat").arg("axis", 1).arg("order", "NCHW").inputs(parts()).fails("together");
+        case("Split").arg("split", [2]).input(whole()).fails("add up to 2");
+        case("Split").arg("split", [-1]).input(whole()).fails("negative");
+    }
+
+    #[test]
+    fn stacking() {
+        let stacked = |name| case(name).arg("axis", -1).arg("add_axis", 1);
+        let (parts, whole) = (|| [f32s([2], [0, 2]), f32s([2], [1, 3])], || f32s([2, 2], 0..4));
+        stacked("Concat").inputs(parts()).gives([whole(), array([2], [1, 1])]);
+        stacked("Split").input(whole()).gives(parts());
+    }
+}

@@ -72,3 +72,16 @@ impl Operator for Iter {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn counting() {
+        case("Iter").input(array([1], [4i64])).gives([array([1], [5i64])]);
+        assert_eq!(case("Iter").run(1).unwrap(), [array([1], [1i64])]);
+        case("Iter").input(array([1], [i64::MAX])).fails("out of range");
+        case("AtomicIter").inputs([zeros([1]), array([1], [4i64])]).fails("must be a mutex");
+    }
+}

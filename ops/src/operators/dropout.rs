@@ -36,7 +36,7 @@ struct Dropout {
 
 impl Dropout {
     fn new(args: &mut Args) -> Result<Self> {
-        let (ratio, training) = (args.get("ratio")?, args.get::<i64>("is_test")? == 0);
+        let (ratio, training) = (args.get("ratio")?, !args.get::<bool>("is_test")?);
         if !(0.0..1.0).contains(&ratio) {
             return Err(OpError::argument("ratio", format!("must be in [0, 1), but is {ratio}")));
         }
@@ -107,5 +107,29 @@ impl Operator for DropoutGradient {
             self.0.apply(outputs.slice(0)?, inputs.array(1)?.as_bytes());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn training_drops_what_the_mask_says() {
+        let ones = || f32s([10_000], [1; 10_000]);
+        let [y, mask] =
+            <[_; 2]>::try_from(case("Dropout").arg("ratio", 0.75).input(ones()).run(2).unwrap())
+                .unwrap();
+        let kept = mask.as_slice::<bool>().unwrap();
+        assert!((2300..2700).contains(&kept.iter().filter(|&&kept| kept).count()));
+        assert_eq!(y, f32s([10_000], kept.iter().map(|&kept| 4 * i32::from(kept))));
+        case("DropoutGrad").arg("ratio", 0.75).inputs([ones(), mask]).gives([y]);
+    }
+
+    #[test]
+    fn test_mode_copies() {
+        case("Dropout").arg("is_test", 1).input(f32s([2], [1, 2])).gives([f32s([2], [1, 2])]);
+        case("Dropout").input(zeros([2])).fails("mask is required");
+        case("Dropout").arg("ratio", 1.0).input(zeros([2])).fails("[0, 1)");
     }
 }

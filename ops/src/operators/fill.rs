@@ -174,7 +174,6 @@ fn converted<T: Element>(values: &[T], dtype: DType) -> Result<Array> {
 /// The integers of the argument `name`, each of which must fit in `dtype`.
 fn narrowed(name: &'static str, values: &[i64], dtype: DType) -> Result<Array> {
     let range = match dtype {
-        DType::Bool => 0..=1,
         DType::U8 => 0..=u8::MAX.into(),
         DType::I32 => i32::MIN.into()..=i32::MAX.into(),
         _ => i64::MIN..=i64::MAX,
@@ -320,4 +319,71 @@ fn uniform_integers(y: &mut Array, draws: Draws, (min, max): (i64, i64)) -> Resu
     ensure!(i32::try_from(min).and(i32::try_from(max)).is_ok(), "the bounds do not fit in int32");
     let count = (max - min + 1) as u128;
     generate(y, move |at| (min + ((u128::from(draws.bits(at)) * count) >> 64) as i64) as i32)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn constants() {
+        let fill = || case("ConstantFill");
+        fill().gives([zeros([])]);
+        fill().arg("value", 3).arg("shape", [2]).gives([array([2], [3i64; 2])]);
+        fill().arg("value", 2).arg("dtype", 5).gives([array([], [true])]);
+        fill()
+            .arg("value", 1.5)
+            .arg("extra_shape", [2])
+            .input(array([1], [7]))
+            .gives([f32s([1, 2], [1.5; 2])]);
+        fill()
+            .arg("input_as_shape", 1)
+            .inputs([array([2], [1i64, 2]), f32s([], [4])])
+            .gives([f32s([1, 2], [4; 2])]);
+        fill().arg("value", 1).arg("dtype", 1).fails("must be a float");
+        fill().arg("value", 300).arg("dtype", 6).fails("does not fit");
+        fill().arg("shape", [1 << 40, 1 << 40]).fails("beyond the limit");
+    }
+
+    #[test]
+    fn given_values() {
+        case("GivenTensorFill")
+            .arg("shape", [2])
+            .arg("values", vec![1f32, 2.0])
+            .gives([f32s([2], [1, 2])]);
+        case("GivenTensorIntFill").arg("shape", [1]).arg("values", [5]).gives([array([1], [5])]);
+        case("GivenTensorBoolFill")
+            .arg("shape", [2])
+            .arg("values", [1, 0])
+            .gives([array([2], [true, false])]);
+        case("GivenTensorInt64Fill").arg("shape", [3]).arg("values", [5]).fails("do not fit");
+    }
+
+    #[test]
+    fn random_values_have_their_mean_and_variance() {
+        for (case, mean, variance) in [
+            (case("UniformFill").arg("min", 1.0).arg("max", 4.0), 2.5, 0.75),
+            (case("GaussianFill").arg("mean", 3.0).arg("std", 2.0), 3.0, 4.0),
+            (case("XavierFill"), 0.0, 1.0 / 100.0),
+            (case("MSRAFill"), 0.0, 2.0 / 4000.0),
+        ] {
+            let filled = case.clone().arg("shape", [1000, 25, 4]).run(1).unwrap().remove(0);
+            let values =
+                filled.as_slice::<f32>().unwrap().iter().map(|&value| f64::from(value) - mean);
+            let moment = |power| values.clone().map(|value| value.powi(power)).sum::<f64>() / 1e5;
+            assert!(
+                moment(1).powi(2) < 2e-4 * variance && (moment(2) / variance - 1.0).abs() < 0.02,
+                "{case:?}"
+            );
+        }
+        let dice =
+            case("UniformIntFill").arg("min", 1).arg("max", 6).arg("shape", [200]).run(1).unwrap();
+        let faces = std::collections::BTreeSet::from_iter(
+            dice[0].as_slice::<i32>().unwrap().iter().copied(),
+        );
+        assert!(faces.into_iter().eq(1..=6));
+        case("UniformFill")
+            .inputs([zeros([2, 3]), f32s([], [2]), f32s([], [1])])
+            .gives([zeros([0, 3])]);
+    }
 }

@@ -275,3 +275,47 @@ impl Operator for ScatterAssign {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn gathering() {
+        let x = || f32s([2, 3], 0..6);
+        case("Gather").inputs([x(), array([2], [-1, 0])]).gives([f32s([2, 3], [3, 4, 5, 0, 1, 2])]);
+        case("Gather").inputs([x(), array([1], [2i64])]).fails("index 2");
+        case("BatchGather")
+            .inputs([x(), array([1, 2], [2, 0])])
+            .gives([f32s([2, 1, 2], [2, 0, 5, 3])]);
+        case("BatchGather").inputs([x(), array([1], [-1])]).fails("index -1");
+        case("BatchGather")
+            .arg("match_outer", 1)
+            .inputs([x(), array([2, 1], [2, 0])])
+            .gives([f32s([2, 1], [2, 3])]);
+        case("BatchGatherGradient")
+            .inputs([x(), array([2], [1, 1]), f32s([2, 2], 1..5)])
+            .gives([f32s([2, 3], [0, 3, 0, 0, 7, 0])]);
+    }
+
+    #[test]
+    fn scattering_takes_repeats_in_order() {
+        let (table, indices, rows) =
+            (|| f32s([3, 2], [8; 6]), || array([2], [2, 2]), || f32s([2, 2], 1..5));
+        let weighted = |indices| {
+            case("ScatterWeightedSum").inputs([
+                table(),
+                f32s([], [0.5]),
+                indices,
+                rows(),
+                f32s([], [10]),
+            ])
+        };
+        weighted(indices()).gives([f32s([3, 2], [8, 8, 8, 8, 42, 62])]);
+        weighted(array([2], [0, 3])).fails("index 3");
+        case("ScatterAssign")
+            .inputs([table(), indices(), rows()])
+            .gives([f32s([3, 2], [8, 8, 8, 8, 3, 4])]);
+        case("SparseToDense").inputs([indices(), rows()]).gives([f32s([3, 2], [0, 0, 0, 0, 4, 6])]);
+    }
+}

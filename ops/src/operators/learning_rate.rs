@@ -235,3 +235,44 @@ fn ramp(start: f32, length: i64) -> Policy {
 fn then(first: Policy, length: i64, rest: Policy) -> Policy {
     Box::new(move |at| if at < length { first(at) } else { rest(at.saturating_sub(length)) })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn policies() {
+        let policy = |name| {
+            case("LearningRate").arg("base_lr", -2.0).arg("policy", name).input(array([1], [6i64]))
+        };
+        let warm =
+            |name| policy(name).arg("constant_warmup_num_iter", 2).arg("linear_warmup_num_iter", 2);
+        let composite = policy("composite")
+            .arg("sub_policy_num_iters", [5, 5])
+            .arg("sub_policy_0_policy", "fixed");
+        for (case, factor) in [
+            (policy("fixed"), 1.0),
+            (policy("step").arg("stepsize", 3).arg("gamma", 0.5), 0.25),
+            (policy("exp").arg("gamma", 2.0), 64.0),
+            (policy("inv").arg("gamma", 0.5).arg("power", 1.0), 0.25),
+            (policy("poly").arg("max_iter", 12).arg("power", 2.0), 0.25),
+            (policy("alter").arg("active_period", 1).arg("inactive_period", 3), 0.0),
+            (policy("gate").arg("num_iter", 6).arg("multiplier_2", 3.0), 3.0),
+            (policy("pieceWarmup").arg("n1", 2).arg("n2", 7).arg("m2", 3.0), 3.0),
+            (policy("linearWarmup").arg("num_iter", 8), 0.75),
+            (policy("hill").arg("num_iter", 5).arg("gamma", 1.0).arg("power", 1.0), 0.5),
+            (
+                policy("slope").arg("num_iter_1", 5).arg("num_iter_2", 9).arg("multiplier_1", 1.0),
+                0.75,
+            ),
+            (policy("cyclical").arg("stepsize", 4).arg("max_lr", 6.0), 2.0),
+            (policy("cosine").arg("period", 12), 0.3),
+            (warm("compositeCosine").arg("cosine_period", 4), 0.3),
+            (composite.arg("sub_policy_1_policy", "fixed").arg("sub_policy_1_lr_scale", 3.0), 3.0),
+        ] {
+            case.gives([f32s([], [-2.0 * factor])]);
+        }
+        policy("step").fails("`stepsize` must be given");
+        policy("steps").fails("names no policy");
+    }
+}

@@ -163,3 +163,44 @@ fn choose<W: Pod + Send + Sync>(y: &mut [u8], condition: &[u8], a: &[u8], b: &[u
         }
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn comparisons() {
+        for (name, expected) in [
+            ("EQ", [0, 1, 0, 0]),
+            ("NE", [1, 0, 1, 1]),
+            ("LT", [1, 0, 0, 0]),
+            ("LE", [1, 1, 0, 0]),
+            ("GT", [0, 0, 1, 0]),
+            ("GE", [0, 1, 1, 0]),
+        ] {
+            let inputs = [f32s([4], [1.0, 2.0, 3.0, f32::NAN]), f32s([], [2])];
+            case(name).inputs(inputs).gives([array([4], expected.map(|bit| bit == 1))]);
+        }
+    }
+
+    #[test]
+    fn logic() {
+        let inputs = || [array([2, 1], [false, true]), array([2], [false, true])];
+        case("And").inputs(inputs()).gives([array([2, 2], [false, false, false, true])]);
+        case("Or").inputs(inputs()).gives([array([2, 2], [false, true, true, true])]);
+        case("Xor").inputs(inputs()).gives([array([2, 2], [false, true, true, false])]);
+        case("Not").input(array([2], [false, true])).gives([array([2], [true, false])]);
+        case("And").inputs([zeros([1]), zeros([1])]).fails("must be bool");
+    }
+
+    #[test]
+    fn choice() {
+        let condition = || array([2], [false, true]);
+        case("Where")
+            .inputs([condition(), array([2], [1i64, 2]), array([2], [3i64, 4])])
+            .gives([array([2], [3i64, 2])]);
+        let rows = || case("Where").inputs([condition(), f32s([2, 3], 0..6), zeros([2, 3])]);
+        rows().arg("broadcast_on_rows", 1).gives([f32s([2, 3], [0, 0, 0, 3, 4, 5])]);
+        rows().fails("must have the shape [2, 3]");
+    }
+}

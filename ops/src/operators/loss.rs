@@ -251,3 +251,50 @@ impl Operator for SquaredDistanceGradient {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn label_cross_entropy() {
+        let inputs = || [f32s([2, 2], [0.5, 0.5, 0.0, 1.0]), array([2], [1, 0])];
+        case("LabelCrossEntropy").inputs(inputs()).gives([f32s([2], [2f32.ln(), 1e20f32.ln()])]);
+        case("LabelCrossEntropyGradient")
+            .inputs(inputs())
+            .input(f32s([2], [1, 2]))
+            .gives([f32s([2, 2], [0.0, -2.0, -2e20, 0.0])]);
+        case("LabelCrossEntropy").inputs([zeros([1, 2]), array([1], [2])]).fails("index 2");
+    }
+
+    #[test]
+    fn logistic() {
+        let (inputs, ln2) = (|| [f32s([2], [0, 100]), f32s([2], [1, 0])], 2f32.ln());
+        for (flag, loss, gradient) in [
+            ("plain", ln2 + 100.0, [-0.5, 1.0]),
+            ("log_D_trick", ln2, [-0.5, 0.0]),
+            ("unjoined_lr_loss", 100.0, [-1.0, 1.0]),
+        ] {
+            case("SigmoidCrossEntropyWithLogits")
+                .arg(flag, 1)
+                .inputs(inputs())
+                .gives([f32s([], [loss / 2.0])]);
+            case("SigmoidCrossEntropyWithLogitsGradient")
+                .arg(flag, 1)
+                .input(f32s([], [2]))
+                .inputs(inputs())
+                .gives([f32s([2], gradient)]);
+        }
+    }
+
+    #[test]
+    fn squared_distance() {
+        let inputs = || [f32s([2, 2], 1..5), f32s([2, 2], [0, 0, 3, 2])];
+        case("SquaredL2Distance").inputs(inputs()).gives([f32s([2], [2.5, 2.0])]);
+        case("SquaredL2Distance").inputs([zeros([2, 0]), zeros([2, 0])]).gives([zeros([2])]);
+        case("SquaredL2DistanceGradient")
+            .inputs(inputs())
+            .input(f32s([2], [1, 3]))
+            .gives([f32s([2, 2], [1, 2, 0, 6]), f32s([2, 2], [-1, -2, 0, -6])]);
+    }
+}

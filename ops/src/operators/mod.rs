@@ -43,6 +43,8 @@
 
 mod framework;
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 pub(crate) mod testing;
 
 mod arithmetic;

@@ -243,3 +243,41 @@ impl<R: Rule> Operator for Sparse<R> {
         Ok((WORK * inputs.shape(R::STATE + 1)?.elements()) as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn dense_steps() {
+        fn ones<const N: usize>(values: [f32; N]) -> [crate::array::Array; N] {
+            values.map(|value| f32s([1], [value]))
+        }
+        let momentum =
+            || case("MomentumSGDUpdate").arg("momentum", 0.5).inputs(ones([2.0, 4.0, 0.5, 10.0]));
+        momentum().gives(ones([3.0, 3.0, 7.0]));
+        momentum().arg("nesterov", 1).gives(ones([2.5, 3.0, 7.5]));
+        let adagrad =
+            case("Adagrad").arg("epsilon", 0.0).arg("decay", 0.5).arg("weight_decay", 0.1);
+        adagrad.inputs(ones([10.0, 32.0, 2.0, -1.0])).gives(ones([9.4, 25.0, -0.2, -0.6]));
+        let adam = || case("Adam").arg("epsilon", 0.0).inputs(ones([10.0, 0.0, 0.0, 2.0, -0.5]));
+        adam().input(array([1], [0i64])).gives(ones([9.5, 0.2, 0.004, 1.0]));
+        adam().input(array([1], [-1i64])).fails("negative");
+    }
+
+    #[test]
+    fn sparse_steps_take_repeats_in_order() {
+        let adagrad = |indices: [i32; 2]| {
+            case("SparseAdagrad").arg("epsilon", 0.0).inputs([
+                zeros([2]),
+                zeros([2]),
+                array([2], indices),
+                f32s([2], [3, 4]),
+                f32s([], [1]),
+            ])
+        };
+        adagrad([1, 1]).gives([f32s([2], [0.0, 1.8]), f32s([2], [0, 25])]);
+        adagrad([1, 2]).fails("index 2");
+        adagrad([1, 1]).arg("decay", 0.5).fails("not supported");
+    }
+}

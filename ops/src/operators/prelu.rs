@@ -105,3 +105,23 @@ impl Operator for PReluGradient {
         Ok(Reduction::Sum.apply_to_slices(dslopes, terms.as_slice()?, &shape, &slopes)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn slopes_follow_the_channels() {
+        let inputs = || [f32s([1, 2, 2], [-1, 2, -3, -4]), f32s([2], [10, 100])];
+        case("PRelu").inputs(inputs()).gives([f32s([1, 2, 2], [-10, 2, -300, -400])]);
+        case("PRelu")
+            .arg("order", "NHWC")
+            .inputs(inputs())
+            .gives([f32s([1, 2, 2], [-10, 2, -30, -400])]);
+        case("PRelu").inputs([zeros([1, 3]), zeros([2])]).fails("do not match");
+        let gradient = case("PReluGradient")
+            .inputs([zeros([1, 2, 2]), f32s([1, 2, 2], [1; 4])])
+            .inputs(inputs());
+        gradient.gives([f32s([1, 2, 2], [10, 1, 100, 100]), f32s([2], [-1, -7])]);
+    }
+}

@@ -218,3 +218,42 @@ impl Operator for Accuracy {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn ties_go_to_the_lower_index() {
+        let x = || f32s([2, 3], [1, 5, 5, 1, 7, 0]);
+        case("ArgMax").input(x()).gives([array([2, 1], [1i64, 1])]);
+        case("ArgMin")
+            .arg("axis", 0)
+            .arg("keepdims", 0)
+            .input(x())
+            .gives([array([3], [0i64, 0, 1])]);
+        case("ArgMax").input(f32s([99], (0..99).map(|at| at % 50))).gives([array([1], [49i64])]);
+        case("ArgMax").input(zeros([2, 0])).fails("no elements");
+        case("Accuracy").inputs([x(), array([2], [2, 1])]).gives([f32s([], [0.5])]);
+        case("Accuracy").arg("top_k", 2).inputs([x(), array([2], [2, 1])]).gives([f32s([], [1])]);
+        case("Accuracy").inputs([x(), array([2], [3, 1])]).fails("index 3");
+    }
+
+    #[test]
+    fn top_k() {
+        let long = f32s([500], (0..500).map(|at| at % 200));
+        case("TopK")
+            .arg("k", 3)
+            .input(long)
+            .gives([f32s([3], [199, 199, 198]), array([3], [199i64, 399, 198])]);
+        let indices = || array([3, 2], [1i64, 0, 0, 1, -1, -1]);
+        case("TopK").arg("axis", 0).inputs([f32s([2, 2], [1, 4, 3, 2]), array([1], [3i64])]).gives(
+            [f32s([3, 2], [3, 4, 1, 2, 0, 0]), indices(), array([6], [2i64, 1, 0, 3, -1, -1])],
+        );
+        case("TopKGradient")
+            .arg("axis", 0)
+            .inputs([f32s([3, 2], 1..7), indices(), zeros([2, 2])])
+            .gives([f32s([2, 2], [3, 2, 1, 4])]);
+        case("TopK").input(zeros([2])).fails("at least 1");
+    }
+}

@@ -305,3 +305,68 @@ impl Operator for ReverseSequences {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn transposing() {
+        for (a, b, c) in [(2, 3, 4), (37, 1, 45), (3, 19, 41)] {
+            let x = || Vec::from_iter(0..(a * b * c) as i32);
+            let moved = (0..c).flat_map(|k| (0..a * b).map(move |row| (row * c + k) as i32));
+            let transpose = || case("Transpose").arg("axes", [2, 0, 1]);
+            transpose()
+                .input(array([a, b, c], x()))
+                .gives([array([c, a, b], Vec::from_iter(moved.clone()))]);
+            let wide = Vec::from_iter(x().into_iter().map(i64::from));
+            transpose()
+                .input(array([a, b, c], wide))
+                .gives([array([c, a, b], Vec::from_iter(moved.map(i64::from)))]);
+        }
+        case("Transpose")
+            .input(f32s([2, 2, 2], 0..8))
+            .gives([f32s([2, 2, 2], [0, 4, 2, 6, 1, 5, 3, 7])]);
+        case("Transpose").arg("axes", [0, 0]).input(zeros([2, 2])).fails("permutation");
+    }
+
+    #[test]
+    fn tiling() {
+        let (x, tiled) = (|| f32s([2, 1], [1, 2]), || f32s([2, 2], [1, 1, 2, 2]));
+        case("Tile").arg("tiles", 2).arg("axis", -1).input(x()).gives([tiled()]);
+        case("Tile")
+            .inputs([x(), array([1], [2]), array([1], [0i64])])
+            .gives([f32s([4, 1], [1, 2, 1, 2])]);
+        case("Tile").arg("tiles", i64::MAX).arg("axis", 0).input(x()).fails("beyond the limit");
+        case("TileGradient")
+            .arg("tiles", 2)
+            .arg("axis", 1)
+            .input(tiled())
+            .gives([f32s([2, 1], [2, 4])]);
+        case("TileGradient").arg("tiles", 0).arg("axis", 1).input(tiled()).fails("0 tiles");
+    }
+
+    #[test]
+    fn slicing() {
+        let slice = |name, starts: [i64; 2], ends: [i64; 2]| {
+            case(name).arg("starts", starts).arg("ends", ends).input(f32s([2, 3], 0..6))
+        };
+        slice("Slice", [0, 1], [-1, 9]).gives([f32s([2, 2], [1, 2, 4, 5])]);
+        slice("Slice", [-2, 0], [-1, -1]).gives([f32s([1, 3], 3..6)]);
+        slice("Slice", [0, 3], [-1, 3]).gives([zeros([2, 0])]);
+        slice("Slice", [1, 1], [2, 2]).fails("only one dimension");
+        slice("Slice", [0, i64::MIN], [2, 2]).fails("cannot slice");
+        slice("SliceGradient", [0, 1], [-1, -2])
+            .input(f32s([2, 1], [7, 8]))
+            .gives([f32s([2, 3], [0, 7, 0, 0, 8, 0])]);
+    }
+
+    #[test]
+    fn reversing() {
+        let reverse = |lengths: [i32; 2]| {
+            case("ReversePackedSegs").inputs([f32s([3, 2, 1], 0..6), array([2], lengths)])
+        };
+        reverse([3, 2]).gives([f32s([3, 2, 1], [4, 3, 2, 1, 0, 5])]);
+        reverse([4, 2]).fails("out of range");
+    }
+}

@@ -9,7 +9,7 @@ use crate::kernels::broadcast::{Arithmetic, zip_or_update};
 use crate::kernels::copy::copy_strided;
 use crate::kernels::map::{fill, map};
 use crate::kernels::number::{NUMBERS, Number, with_number};
-use crate::kernels::reduce::{Reduction, dot};
+use crate::kernels::reduce::Reduction;
 use crate::kernels::walk::Walk;
 
 pub(super) fn declare(registry: &mut Registry) {
@@ -98,9 +98,10 @@ fn spread(dx: &mut Array, dy: &Array, full: &[usize], reduced: &[usize]) {
     copy_strided(dx, dy, 0, &Walk::broadcast(full, [reduced]));
 }
 
+/// Divides by `count`. The mean of no elements is 0.
 fn divide(values: &mut Array, count: usize) -> Result<()> {
     with_number!(values.dtype(), T => {
-        let count = T::from_f64(count as f64);
+        let count = T::from_f64(count.max(1) as f64);
         map(values.as_mut_slice()?, None, move |value: T| value.div(count));
     });
     Ok(())
@@ -243,7 +244,7 @@ impl ReduceEnd {
             None => divide(results, ends.count)?,
             Some(lengths) => with_number!(results.dtype(), T => {
                 for (result, &length) in results.as_mut_slice::<T>()?.iter_mut().zip(lengths) {
-                    *result = result.div(T::from_f64(length.into()));
+                    *result = result.div(T::from_f64(length.max(1).into()));
                 }
             }),
         }
@@ -307,19 +308,20 @@ struct Total {
 
 impl Operator for Total {
     fn infer(&self, inputs: &Inputs, outputs: &mut OutputTypes) -> Result<()> {
-        let types = if self.squares { &[DType::F32] } else { NUMBERS };
-        outputs.set(0, inputs.one_of(0, types)?.dtype, Shape::scalar());
+        outputs.set(0, inputs.one_of(0, NUMBERS)?.dtype, Shape::scalar());
         Ok(())
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
-        let (x, y) = (inputs.array(0)?, outputs.array(0)?);
+        let (mut x, y) = (inputs.array(0)?, outputs.array(0)?);
+        let mut squares;
         if self.squares {
-            y.as_mut_slice()?[0] = dot(x.as_slice()?, x.as_slice()?);
-        } else {
-            Reduction::Sum.apply(y, x, &[x.len()], &[])?;
+            squares = Array::unfilled(x.dtype(), x.shape())?;
+            Arithmetic::Mul.apply(&mut squares, (Some(x), x), None)?;
+            x = &squares;
         }
-        if self.mean { divide(y, x.len().max(1)) } else { Ok(()) }
+        Reduction::Sum.apply(y, x, &[x.len()], &[])?;
+        if self.mean { divide(y, x.len()) } else { Ok(()) }
     }
 
     fn flops(&self, inputs: &Inputs, _: &OutputTypes) -> Result<u64> {
@@ -341,5 +343,73 @@ impl Operator for TotalGradient {
         let (dx, dy) = (outputs.slice::<f32>(0)?, inputs.scalar::<f32>(1)?);
         fill(dx, if self.mean { dy / dx.len() as f32 } else { dy });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn along_axes() {
+        let cube = |name, axes: &[i64]| {
+            case(name).arg("axes", axes.to_vec()).input(f32s([2, 3, 2], 0..12))
+        };
+        cube("ReduceSum", &[0, -1]).gives([f32s([1, 3, 1], [14, 22, 30])]);
+        cube("ReduceMean", &[1]).arg("keepdims", 0).gives([f32s([2, 2], [2, 3, 8, 9])]);
+        cube("ReduceMax", &[]).gives([f32s([1, 1, 1], [11])]);
+        cube("ReduceMin", &[2, 1, 1]).gives([f32s([2, 1, 1], [0, 6])]);
+        cube("ReduceSum", &[3]).fails("out of range");
+        case("ReduceSum").arg("axes", [0]).input(zeros([0, 2])).gives([zeros([1, 2])]);
+        case("ReduceMax")
+            .input(f32s([40], (0..40).map(|at| if at == 7 { f32::NAN } else { 1.0 })))
+            .gives([f32s([1], [f32::NAN])]);
+    }
+
+    #[test]
+    fn long_rows_and_many_columns() {
+        let x = || array([3, 20_001], Vec::from_iter(0..60_003i64));
+        let along = [0, 1, 2].map(|row: i64| (row * 20_001..(row + 1) * 20_001).sum::<i64>());
+        case("ReduceBackSum").input(x()).gives([array([3], along)]);
+        case("ReduceFrontSum")
+            .input(x())
+            .gives([array([20_001], Vec::from_iter((0..20_001i64).map(|col| 3 * col + 60_003)))]);
+    }
+
+    #[test]
+    fn ends_with_lengths() {
+        let x = || f32s([2, 3], 1..7);
+        case("ReduceFrontSum").inputs([x(), array([3], [2, 1, 0])]).gives([f32s([3], [5, 2, 0])]);
+        case("ReduceBackMean").inputs([x(), array([2], [3, 2])]).gives([f32s([2], [2.0, 4.5])]);
+        case("ReduceBackMean").inputs([x(), array([2], [4, 2])]).fails("out of range");
+        case("ReduceFrontMean").input(zeros([0, 2])).gives([zeros([2])]);
+        case("ReduceFrontSum").arg("num_reduce_dim", 3).input(x()).fails("exceeds the rank");
+        case("ReduceBackMeanGradient")
+            .inputs([f32s([2], [3, 4]), x(), array([2], [3, 2])])
+            .gives([f32s([2, 3], [1, 1, 1, 2, 2, 0])]);
+    }
+
+    #[test]
+    fn totals() {
+        case("SumElements").arg("average", 1).input(f32s([3], 1..4)).gives([f32s([], [2])]);
+        case("SumSqrElements").input(array([2], [1f64, 2.0])).gives([array([], [5f64])]);
+        case("AveragedLoss").input(zeros([0])).gives([zeros([])]);
+        case("AveragedLossGradient")
+            .inputs([zeros([2]), f32s([], [3])])
+            .gives([f32s([2], [1.5; 2])]);
+    }
+
+    #[test]
+    fn gradients() {
+        let gradient = |name| {
+            case(name).arg("axes", [1]).inputs([
+                f32s([2, 1], [2, 4]),
+                f32s([2, 2], [1, 3, 5, 5]),
+                f32s([2, 1], [3, 5]),
+            ])
+        };
+        gradient("ReduceSumGradient").gives([f32s([2, 2], [2, 2, 4, 4])]);
+        gradient("ReduceMeanGradient").gives([f32s([2, 2], [1, 1, 2, 2])]);
+        gradient("ReduceMaxGradient").gives([f32s([2, 2], [0, 2, 4, 4])]);
     }
 }

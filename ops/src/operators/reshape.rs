@@ -234,3 +234,38 @@ impl Operator for SizeOf {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn reshaping() {
+        let reshape = |shape: &[i64]| case("Reshape").arg("shape", shape.to_vec());
+        let x = || f32s([2, 3], 0..6);
+        reshape(&[0, -1, 1]).input(x()).gives([f32s([2, 3, 1], 0..6), array([2], [2i64, 3])]);
+        reshape(&[0, -1]).input(zeros([2, 0])).gives([zeros([0, 0]), array([2], [2i64, 0])]);
+        case("Reshape")
+            .inputs([x(), array([1], [-1])])
+            .gives([f32s([6], 0..6), array([2], [2, 3])]);
+        reshape(&[4, -1]).input(x()).fails("cannot reshape");
+        reshape(&[-1, -1]).input(x()).fails("only one -1");
+        reshape(&[1 << 62, 1 << 62, 6]).input(x()).fails("cannot reshape");
+    }
+
+    #[test]
+    fn fixed_rules() {
+        let x = || f32s([2, 1, 3], 0..6);
+        case("Copy").input(x()).gives([x()]);
+        case("StopGradient").input(x()).gives([x()]);
+        case("Flatten").arg("axis", 3).input(x()).gives([f32s([6, 1], 0..6)]);
+        case("FlattenToVec").input(x()).gives([f32s([6], 0..6)]);
+        case("ResizeLike").inputs([x(), zeros([3, 2])]).gives([f32s([3, 2], 0..6)]);
+        case("ExpandDims").arg("dims", [4, 0, 0]).input(x()).gives([f32s([1, 2, 1, 3, 1], 0..6)]);
+        case("Squeeze").arg("dims", [1]).input(x()).gives([f32s([2, 3], 0..6)]);
+        case("Squeeze").arg("dims", [0]).input(x()).fails("not of size 1");
+        case("Shape").input(x()).gives([array([3], [2i64, 1, 3])]);
+        case("Shape").arg("axes", [2, 0]).input(x()).gives([array([2], [3i64, 2])]);
+        case("Size").input(x()).gives([array([], [6i64])]);
+    }
+}

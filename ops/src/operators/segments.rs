@@ -160,3 +160,69 @@ impl Operator for PoolGradient {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn every_width_on_every_instruction_set() {
+        crate::kernels::simd::on_each_instruction_set(|| {
+            for width in [1, 7, 8, 64, 251] {
+                let table = || f32s([3, width], 0..3 * width as i32);
+                let (indices, lengths) = (|| array([3], [2i64, 0, 1]), || array([3], [2, 0, 1]));
+                let bags = |rows: [(f32, f32); 3]| {
+                    f32s(
+                        [3, width],
+                        rows.into_iter().flat_map(|(row, count)| {
+                            (0..width).map(move |col| row * width as f32 + count * col as f32)
+                        }),
+                    )
+                };
+                case("SparseLengthsSum").inputs([table(), indices(), lengths()]).gives([bags([
+                    (2.0, 2.0),
+                    (0.0, 0.0),
+                    (1.0, 1.0),
+                ])]);
+                case("SparseLengthsMean").inputs([table(), indices(), lengths()]).gives([bags([
+                    (1.0, 1.0),
+                    (0.0, 0.0),
+                    (1.0, 1.0),
+                ])]);
+                case("LengthsWeightedSum")
+                    .inputs([table(), f32s([3], 2..5), lengths()])
+                    .gives([bags([(3.0, 5.0), (0.0, 0.0), (8.0, 4.0)])]);
+            }
+        });
+    }
+
+    #[test]
+    fn bad_indices_and_lengths() {
+        let sum = |index, lengths: [i32; 2]| {
+            case("SparseLengthsSum").inputs([
+                zeros([3, 2]),
+                array([1], [index]),
+                array([2], lengths),
+            ])
+        };
+        sum(3, [1, 0]).fails("index 3");
+        sum(-1, [1, 0]).fails("index -1");
+        sum(0, [1, 1]).fails("add up to 2");
+        sum(0, [2, -1]).fails("negative");
+    }
+
+    #[test]
+    fn gradients() {
+        let inputs = || [f32s([3], [4, 5, 6]), array([3], [2, 0, 1]), array([3], [0; 3])];
+        case("SparseLengthsIndicesInGradientSumGradient")
+            .inputs(inputs())
+            .gives([f32s([3], [4, 4, 6])]);
+        case("SparseLengthsIndicesInGradientMeanGradient")
+            .inputs(inputs())
+            .gives([f32s([3], [2, 2, 6])]);
+        case("SparseLengthsIndicesInGradientWeightedSumGradient")
+            .input(f32s([3], 1..4))
+            .inputs(inputs())
+            .gives([f32s([3], [4, 8, 18])]);
+    }
+}

@@ -5,6 +5,7 @@ use super::{
     resolve_axis,
 };
 use crate::array::{Array, DType, Shape};
+use crate::kernels::layout::Order;
 use crate::kernels::map::{TRANSCENDENTAL, map, map_vectors, zip_here};
 use crate::kernels::reduce::{Reduction, sum_pairs};
 use crate::kernels::softmax::{softmax, softmax_gradient};
@@ -49,7 +50,7 @@ pub(super) fn declare(registry: &mut Registry) {
                     false,
                     "Whether to divide by the number of rows, not by the sum of the weights.",
                 )
-                .unsupported("order", Some("NCHW".into())),
+                .argument("order", "NCHW", "Only `NCHW` is supported."),
         );
     }
 }
@@ -117,6 +118,9 @@ impl Loss {
         let scale = args.get("scale")?;
         if scale < 0.0 {
             return Err(OpError::argument("scale", "must not be negative"));
+        }
+        if args.get::<Order>("order")? != Order::ChannelsFirst {
+            return Err(OpError::argument("order", "must be NCHW"));
         }
         Ok(Self {
             softmax: Softmax::new(args)?,
@@ -251,5 +255,39 @@ impl Operator for LossGradient {
             }
         });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn softmax() {
+        let x = f32s([2, 2, 1], [1e4, 1e4, f32::NEG_INFINITY, -5.0]);
+        case("Softmax").input(x).gives([f32s([2, 2, 1], [0.5, 0.5, 0.0, 1.0])]);
+        case("Softmax")
+            .arg("axis", 0)
+            .input(zeros([50, 100]))
+            .gives([f32s([50, 100], [2e-4; 5000])]);
+        case("Softmax").input(zeros([3])).fails("out of range");
+        case("SoftmaxGradient")
+            .inputs([f32s([1, 2], [0.25, 0.75]), f32s([1, 2], [4, 0])])
+            .gives([f32s([1, 2], [0.75, -0.75])]);
+    }
+
+    #[test]
+    fn losses() {
+        let (x, p) = (|| f32s([2, 2], [0, 0, 0, 200]), || f32s([2, 2], [0.5, 0.5, 0.0, 1.0]));
+        let (labels, weights, ln2) = (|| array([2], [1, 0]), || f32s([2], [3, 1]), 2f32.ln());
+        let loss = || case("SoftmaxWithLoss").input(x());
+        loss().input(labels()).gives([p(), f32s([], [(ln2 + 200.0) / 2.0])]);
+        loss().inputs([labels(), weights()]).gives([p(), f32s([], [(3.0 * ln2 + 200.0) / 4.0])]);
+        loss().arg("label_prob", 1).input(p()).gives([p(), f32s([], [ln2 / 2.0])]);
+        loss().arg("label_prob", 1).input(x()).fails("not 1");
+        loss().input(array([2], [2, 0])).fails("index 2");
+        case("SoftmaxWithLossGradient")
+            .inputs([x(), labels(), weights(), p(), f32s([], [8])])
+            .gives([f32s([2, 2], [3, -3, -2, 2])]);
     }
 }

@@ -4,7 +4,6 @@
 //! case("Scale").arg("scale", 2.0).input(f32s([2], [1, 2])).gives([f32s([2], [2, 4])]);
 //! case("Scale").input(array([1], [1i32])).fails("must be float32");
 //! ```
-#![allow(dead_code)]
 
 use super::{Arguments, Generator, Input, Op, Operand, Registry, Result, Value};
 use crate::array::{Array, Blob, DType, Element, Shape};

@@ -5,9 +5,10 @@ use rten_simd::SimdUnaryOp;
 use super::{
     Args, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result, Role,
 };
-use crate::array::{Array, DType};
+use crate::array::{Array, DType, Element};
 use crate::kernels::map::{map, map_vectors, zip};
-use crate::kernels::number::{NUMBERS, Number, with_number};
+use crate::kernels::number::Number;
+use crate::with_element;
 
 pub(super) fn declare(registry: &mut Registry) {
     declare_activations(registry);
@@ -15,15 +16,18 @@ pub(super) fn declare(registry: &mut Registry) {
     declare_gradients(registry);
 }
 
-/// Maps a generic function over any of the number types.
-macro_rules! of_numbers {
-    ($name:ident => $f:expr) => {
-        Unary::new(NUMBERS, |y, x| {
-            with_number!(y.dtype(), $name => {
+/// Maps a function that is generic over the listed element types.
+macro_rules! generic {
+    ($name:ident in [$($type:ty),+] => $f:expr) => {
+        Unary::new(&[$(<$type>::DTYPE),+], move |y, x| {
+            with_element!(y.dtype(), $name in [$($type),+] => {
                 map::<$name>(y.as_mut_slice()?, x.map(Array::as_slice).transpose()?, $f);
-            });
+            }, else unreachable!("the shape rule admits no other type"));
             Ok(())
         })
+    };
+    ($name:ident => $f:expr) => {
+        generic!($name in [f32, f64, i32, i64] => $f)
     };
 }
 
@@ -54,30 +58,23 @@ fn declare_activations(registry: &mut Registry) {
 }
 
 fn declare_functions(registry: &mut Registry) {
-    let sqrt = |y: &mut Array, x: Option<&Array>| {
-        crate::with_element!(y.dtype(), T in [f32, f64] => {
-            map::<T>(y.as_mut_slice()?, x.map(Array::as_slice).transpose()?, T::sqrt);
-        }, else unreachable!("the shape rule admits only floats"));
-        Ok(())
-    };
-    let sign = |_: &mut Args| Ok(of_numbers!(T => |x| T::from(x > T::ZERO) - T::from(x < T::ZERO)));
+    let sign = |_: &mut Args| Ok(generic!(T => |x| T::from(x > T::ZERO) - T::from(x < T::ZERO)));
     let scale = |args: &mut Args| {
         let scale: f32 = args.get("scale")?;
-        Ok(of_floats(move |x| x * scale))
+        Ok(generic!(T in [f32, f64] => move |x| x * T::from_f64(scale.into())))
     };
     [
         overwriting("Exp", |_| Ok(of_vectors(rten_vecmath::Exp {}))).doc("The exponential."),
         overwriting("Log", |_| Ok(of_vectors(rten_vecmath::Ln {}))).doc("The natural logarithm."),
-        overwriting("Sqrt", move |_| Ok(Unary::new(&[DType::F32, DType::F64], sqrt)))
-            .doc("The square root."),
+        overwriting("Sqrt", |_| Ok(generic!(T in [f32, f64] => T::sqrt))).doc("The square root."),
         overwriting("Rsqrt", |_| Ok(of_floats(|x| x.sqrt().recip()))).doc("`1 / sqrt(X)`."),
         overwriting("Reciprocal", |_| Ok(of_floats(f32::recip))).doc("`1 / X`."),
-        overwriting("Sqr", |_| Ok(of_numbers!(T => |x| x.mul(x)))).doc("The square."),
-        overwriting("Negative", |_| Ok(of_numbers!(T => Number::neg))).doc("`-X`."),
+        overwriting("Sqr", |_| Ok(generic!(T => |x| x.mul(x)))).doc("The square."),
+        overwriting("Negative", |_| Ok(generic!(T => Number::neg))).doc("`-X`."),
         overwriting("Floor", |_| Ok(of_floats(f32::floor))).doc("Rounds down."),
         overwriting("Ceil", |_| Ok(of_floats(f32::ceil))).doc("Rounds up."),
         overwriting("Scale", scale).doc("`scale * X`.").argument("scale", 1.0, "The factor."),
-        Declaration::new("Abs", |_| Ok(of_numbers!(T => Number::abs)))
+        Declaration::new("Abs", |_| Ok(generic!(T => Number::abs)))
             .doc("The absolute value.")
             .pure(),
         Declaration::new("Sign", sign).doc("-1, 0 or 1.").pure(),
@@ -95,7 +92,7 @@ fn declare_gradients(registry: &mut Registry) {
         gradient("ReciprocalGradient", |_| Ok(|y: f32, dy: f32| -dy * y * y)),
         gradient("LeakyReluGradient", |args| {
             let alpha: f32 = args.get("alpha")?;
-            Ok(move |y: f32, dy: f32| if y > 0.0 { dy } else { alpha * dy })
+            Ok(move |y: f32, dy: f32| if y >= 0.0 { dy } else { alpha * dy })
         })
         .argument("alpha", LEAKY_ALPHA, "As in `LeakyRelu`."),
         gradient("EluGradient", |args| {
@@ -154,8 +151,8 @@ impl Operator for Clamp {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let Self { min, max } = *self;
         map(outputs.slice(0)?, inputs.separate(0)?, move |x: f32| {
-            let x = if x > max { max } else { x };
-            if x < min { min } else { x }
+            let x = if x < min { min } else { x };
+            if x > max { max } else { x }
         });
         Ok(())
     }
@@ -243,5 +240,71 @@ impl<F: Fn(f32, f32) -> f32 + Copy + Send + Sync + 'static> Operator for Gradien
 
     fn role(&self) -> Role {
         Role::Elementwise
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operators::testing::*;
+
+    #[test]
+    fn functions_match_std() {
+        type Reference = fn(f32) -> f32;
+        let cases: [(&str, Reference); 16] = [
+            ("Relu", |x| if x < 0.0 { 0.0 } else { x }),
+            ("LeakyRelu", |x| if x < 0.0 { 0.01 * x } else { x }),
+            ("Elu", |x| if x < 0.0 { x.exp_m1() } else { x }),
+            ("Sigmoid", |x| 1.0 / (1.0 + (-x).exp())),
+            ("Tanh", f32::tanh),
+            ("Softplus", |x| x.exp().ln_1p()),
+            ("Exp", f32::exp),
+            ("Log", f32::ln),
+            ("Sqrt", f32::sqrt),
+            ("Rsqrt", |x| 1.0 / x.sqrt()),
+            ("Reciprocal", f32::recip),
+            ("Sqr", |x| x * x),
+            ("Negative", |x| -x),
+            ("Floor", f32::floor),
+            ("Ceil", f32::ceil),
+            ("Abs", f32::abs),
+        ];
+        let odd = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
+        let x: Vec<f32> = (-20..20).map(|n| n as f32 / 4.0).chain(odd).collect();
+        for (name, reference) in cases {
+            case(name).input(array([43], &x)).gives([f32s([43], x.iter().copied().map(reference))]);
+            case(name).input(zeros([0, 2])).gives([zeros([0, 2])]);
+        }
+    }
+
+    #[test]
+    fn arguments_and_types() {
+        let x = || f32s([3], [-2, 0, 3]);
+        case("Clip").arg("min", -1.0).arg("max", 2.0).input(x()).gives([f32s([3], [-1, 0, 2])]);
+        case("Clip").arg("min", 1.0).arg("max", -1.0).input(x()).gives([f32s([3], [-1; 3])]);
+        case("Clip").arg("min", 1).input(x()).fails("must be a float");
+        case("Scale").arg("scale", 0.5).input(array([1], [3f64])).gives([array([1], [1.5f64])]);
+        case("Sign").input(array([3], [-5i64, 0, 2])).gives([array([3], [-1i64, 0, 1])]);
+        case("Negative").input(array([1], [i32::MIN])).gives([array([1], [i32::MIN])]);
+        case("Relu").input(array([1], [1i32])).fails("must be float32");
+    }
+
+    #[test]
+    fn gradients() {
+        for (name, dx) in [
+            ("ReluGradient", [0.0, 0.0, 2.0]),
+            ("LeakyReluGradient", [0.02, 2.0, 2.0]),
+            ("EluGradient", [1.0, 2.0, 2.0]),
+            ("SigmoidGradient", [-1.5, 0.0, 0.5]),
+            ("TanhGradient", [1.5, 2.0, 1.5]),
+            ("AbsGradient", [-2.0, 0.0, 2.0]),
+            ("ReciprocalGradient", [-0.5, 0.0, -0.5]),
+        ] {
+            case(name)
+                .inputs([f32s([3], [-0.5, 0.0, 0.5]), f32s([3], [2; 3])])
+                .gives([f32s([3], dx)]);
+        }
+        let clip = case("ClipGradient").arg("min", 0.0).arg("max", 2.0);
+        clip.inputs([f32s([3], 0..3), f32s([3], [5; 3])]).gives([f32s([3], [0, 5, 0])]);
+        case("ReluGradient").inputs([zeros([3]), zeros([2])]).fails("3 element(s)");
     }
 }

@@ -112,10 +112,7 @@ from_values! {
         other => other.mismatch(&Value::Int(0)),
     };
     usize: value => size(i64::from_value(value)?);
-    bool: value => match i64::from_value(value)? {
-        flag @ (0 | 1) => Ok(flag == 1),
-        other => Err(format!("must be 0 or 1, but is {other}")),
-    };
+    bool: value => Ok(i64::from_value(value)? != 0);
     f32: value => match value {
         Value::Float(value) => Ok(value),
         other => other.mismatch(&Value::Float(0.0)),

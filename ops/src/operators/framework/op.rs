@@ -281,3 +281,60 @@ impl fmt::Debug for Op {
         write!(f, "{} ({} -> {})", self.name(), self.inputs, self.outputs)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operators::Registry;
+    use crate::operators::testing::*;
+
+    fn build(name: &str, inputs: usize) -> Op {
+        Registry::builtin().build(name, Arguments::new(), inputs, 1).unwrap()
+    }
+
+    #[test]
+    fn an_output_may_be_several_inputs() {
+        let (mut x, y) = (Blob::from(f32s([2], [1, 2])), Blob::from(f32s([2], [10, 20])));
+        let inputs = [Input::Output(0), Input::Blob(&y), Input::Output(0)];
+        build("Sum", 3).run(&inputs, &mut [&mut x], None).unwrap();
+        assert_eq!(x.as_array(), Some(&f32s([2], [12, 24])));
+    }
+
+    #[test]
+    fn repeated_runs_keep_the_storage() {
+        let (op, x, mut y) = (build("Relu", 1), Blob::from(random([100], 1)), Blob::Unset);
+        let addresses = [Input::Blob(&x), Input::Blob(&x), Input::Output(0)].map(|input| {
+            op.run(&[input], &mut [&mut y], None).unwrap();
+            y.as_array().unwrap().as_bytes().as_ptr()
+        });
+        assert_eq!(addresses, [addresses[0]; 3]);
+    }
+
+    #[test]
+    fn a_refused_run_leaves_the_output_untouched() {
+        let [indices, rows] = [array([2], [0, 9]), zeros([2])].map(Blob::from);
+        let mut table = Blob::from(f32s([2], [1, 2]));
+        let inputs = [Input::Output(0), Input::Blob(&indices), Input::Blob(&rows)];
+        let error = build("ScatterAssign", 3).run(&inputs, &mut [&mut table], None).unwrap_err();
+        assert_eq!(error.input(), Some(1));
+        assert_eq!(table.as_array(), Some(&f32s([2], [1, 2])));
+    }
+
+    #[test]
+    fn declarations_are_enforced() {
+        let forbidden = OpError::InPlaceForbidden { input: 1, output: 0 };
+        assert_eq!(build("Div", 2).check_in_place(&["a", "b"], &["a"]), Ok(()));
+        assert_eq!(build("Div", 2).check_in_place(&["a", "b"], &["b"]), Err(forbidden));
+        let required = OpError::InPlaceRequired { input: 0, output: 0 };
+        assert_eq!(build("Iter", 1).check_in_place(&["a"], &["b"]), Err(required));
+        case("Add").input(zeros([1])).fails("number of inputs must be 2, but is 1");
+        case("Relu").arg("unheard_of", [1]).input(zeros([1])).gives([zeros([1])]);
+    }
+
+    #[test]
+    fn the_cost_counts_work_and_bytes() {
+        let ty = zeros([10]).ty().clone();
+        let cost = build("Add", 2).cost(&[Operand::Type(&ty); 2]).unwrap();
+        assert_eq!(cost, Cost { flops: 10, bytes: 120 });
+    }
+}
