@@ -7,7 +7,7 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use varflow::{Group, Pending, Recording};
+use varflow::{ErrorKind, Group, Pending, Recording};
 
 use super::compiler::Plan;
 use super::observer::Observers;
@@ -50,12 +50,14 @@ pub struct RunOptions<'a> {
 ///
 /// If it is dropped the run goes on, and a failure is left for the engine's `wait_all`.
 #[derive(Debug)]
-pub struct Run(Result<Pending<()>, NetError>);
+pub struct Run(Result<(Pending<()>, Group), NetError>);
 
 impl Run {
-    /// Blocks until the run has ended, and returns the error of its earliest failed operator.
+    /// Blocks until the run has ended, and returns the error of its earliest failed operator, or
+    /// [`Cancelled`](ErrorKind::Cancelled) if its group was.
     pub fn wait(self) -> Result<(), NetError> {
-        Ok(self.0?.wait()?)
+        let (pending, group) = self.0?;
+        outcome(pending.wait(), &group)
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`. After a time-out it can be called again.
@@ -63,12 +65,13 @@ impl Run {
     /// # Panics
     /// If the run's result has been returned before.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<(), NetError> {
-        Ok(self.0.as_mut().map_err(|error| error.clone())?.wait_timeout(timeout)?)
+        let (pending, group) = self.0.as_mut().map_err(|error| error.clone())?;
+        outcome(pending.wait_timeout(timeout), group)
     }
 
     /// Whether a wait would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.as_ref().map_or(true, Pending::is_ready)
+        self.0.as_ref().map_or(true, |(pending, _)| pending.is_ready())
     }
 }
 
@@ -76,9 +79,15 @@ impl Future for Run {
     type Output = Result<(), NetError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context) -> Poll<Self::Output> {
-        let pending = self.get_mut().0.as_mut().map_err(|error| error.clone())?;
-        Pin::new(pending).poll(context).map_err(NetError::from)
+        let (pending, group) = self.get_mut().0.as_mut().map_err(|error| error.clone())?;
+        Pin::new(pending).poll(context).map(|waited| outcome(waited, group))
     }
+}
+
+/// A group does not count its own cancellation as a failure, but the run's results are missing.
+fn outcome(waited: varflow::Result<()>, group: &Group) -> Result<(), NetError> {
+    waited?;
+    if group.is_cancelled() { Err(NetError::Engine(ErrorKind::Cancelled.into())) } else { Ok(()) }
 }
 
 impl Net {
@@ -110,12 +119,12 @@ impl Net {
     }
 
     /// Like [`start_with`](Self::start_with), but at the limit it pushes nothing, and returns
-    /// [`ErrorKind::Full`](varflow::ErrorKind::Full) as [`NetError::Engine`].
+    /// [`ErrorKind::Full`] as [`NetError::Engine`].
     pub fn try_start(&self, options: RunOptions) -> Result<Run, NetError> {
-        self.push(options, false).map(|pending| Run(Ok(pending)))
+        self.push(options, false).map(|pushed| Run(Ok(pushed)))
     }
 
-    fn push(&self, options: RunOptions, may_wait: bool) -> Result<Pending<()>, NetError> {
+    fn push(&self, options: RunOptions, may_wait: bool) -> Result<(Pending<()>, Group), NetError> {
         let (engine, plan) = (self.workspace.engine(), &self.plan);
         let (binding, audience) = (self.bind()?, self.observers.audience());
         let observed;
@@ -143,7 +152,7 @@ impl Net {
                 plan.state.iter().filter_map(|slot| binding.vars.get(slot)),
             );
         }
-        Ok(group.wait_async())
+        Ok((group.wait_async(), group))
     }
 
     /// Looks the net's blobs up again if the workspace's names have changed.

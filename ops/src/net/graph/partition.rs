@@ -83,7 +83,7 @@ impl Graph {
         assert_eq!(nodes.len(), self.len(), "one node for each operator");
         match way {
             Partition::ByCost => self.by_cost(nodes),
-            Partition::Chains => self.chains(nodes, |_, _| true).0,
+            Partition::Chains => self.chains(nodes, |_, _, _| true).0,
             Partition::Groups => self.groups(nodes),
             Partition::Singles => (0..self.len()).map(|node| vec![node]).collect(),
             Partition::Whole => {
@@ -93,11 +93,12 @@ impl Graph {
         }
     }
 
-    /// The chains, and a node that sums up each. `joins` is asked about a chain and its successor.
+    /// The chains, and a node that sums up each. `joins` is asked about a chain, its last
+    /// operator and that one's successor.
     fn chains(
         &self,
         nodes: &[Node],
-        joins: impl Fn(&Node, &Node) -> bool,
+        joins: impl Fn(&Node, &Node, &Node) -> bool,
     ) -> (Vec<Vec<usize>>, Vec<Node>) {
         let (mut chains, mut sums) = (Vec::<Vec<usize>>::new(), Vec::<Node>::new());
         let mut chain_of = Vec::<usize>::with_capacity(self.len());
@@ -106,7 +107,7 @@ impl Graph {
                 && self.children(parent).len() == 1
                 && let sum = &mut sums[chain_of[parent]]
                 && node.can_follow(sum)
-                && joins(sum, node)
+                && joins(sum, &nodes[parent], node)
             {
                 *sum = Node { cost: Some(sum.weight() + node.weight()), ..*node };
                 chains[chain_of[parent]].push(index);
@@ -149,7 +150,10 @@ impl Graph {
     }
 
     fn by_cost(&self, nodes: &[Node]) -> Vec<Vec<usize>> {
-        let (chains, sums) = self.chains(nodes, |chain, next| chain.is_light() || next.is_light());
+        // A light operator stays with the heavy one before it, whose output is still in the cache.
+        let (chains, sums) = self.chains(nodes, |chain, last, next| {
+            chain.is_light() || (next.is_light() && !last.is_light())
+        });
         let among_chains = self.contract(&chains);
         let clusters = among_chains.in_order(among_chains.cluster_light_nodes(&sums));
         let operators = |cluster: Vec<usize>| {

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Task;
-use crate::net::program::Slot;
+use crate::net::program::{Instruction, Slot};
 
 /// The slots that are state. A subnet has none: the instruction that holds it answers for them.
 #[derive(Default)]
@@ -31,14 +31,12 @@ impl State {
     /// The carries of each part.
     pub(super) fn carries(&self, parts: &[Vec<Task>]) -> Vec<Vec<Carry>> {
         let uses = |tasks: &Vec<Task>| {
-            let mut writes = BTreeMap::new();
-            for Task { instruction, .. } in tasks {
-                for slot in instruction.slots().filter(|slot| self.slots.contains(slot)) {
-                    *writes.entry(slot).or_default() |=
-                        instruction.writes().any(|other| other == slot);
-                }
-            }
-            writes
+            let instructions = || tasks.iter().map(|task| &task.instruction);
+            let reads = instructions().flat_map(Instruction::reads).map(|slot| (slot, false));
+            let writes = instructions().flat_map(Instruction::writes).map(|slot| (slot, true));
+            let mut is_written = BTreeMap::new();
+            is_written.extend(reads.chain(writes).filter(|(slot, _)| self.slots.contains(slot)));
+            is_written
         };
         let uses: Vec<BTreeMap<Slot, bool>> = parts.iter().map(uses).collect();
         let last_user: HashMap<_, _> = (uses.iter().enumerate())

@@ -1,0 +1,11 @@
+//! End-to-end tests of nets, through the public API.
+
+mod cases;
+mod concurrency;
+mod control;
+mod failures;
+mod fuzz;
+mod observers;
+mod recurrent;
+mod support;
+mod workspaces;
