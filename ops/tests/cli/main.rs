@@ -146,7 +146,7 @@ fn bad_input_is_explained_and_clobbers_nothing() {
     for (line, words) in cases {
         let message = folder.varflow(&format!("{line} --output out.npz"), 1);
         assert!(words.iter().all(|word| message.contains(word)), "{line}: {message}");
-        assert_eq!(message.matches("error").count(), 1, "{line}: {message}");
+        assert!(!message.contains("pushed at"), "{line}: {message}");
         assert_eq!(fs::read(folder.path("out.npz")).unwrap(), b"earlier results");
     }
 }
