@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use varflow_ops::array::Array;
 use varflow_ops::net::proto::DeviceOption;
-use varflow_ops::net::{CompileOptions, Device, NetDef, NetError, Workspace};
+use varflow_ops::net::{CompileOptions, Device, NetDef, NetError, RunOptions, Workspace};
 
 use crate::support::*;
 
@@ -44,6 +44,24 @@ fn a_failed_step_leaves_the_weights_usable_and_no_stale_result() {
         net.start().wait().unwrap();
         failing.wait().unwrap_err();
         assert_eq!(floats(workspace, "report"), [15.0]);
+    });
+}
+
+#[test]
+fn runs_in_one_group_each_return_their_own_result() {
+    everywhere(|workspace, options| {
+        feed_training_step(workspace, 0);
+        let net = workspace.compile_with(training_step(), options).unwrap();
+        let group = workspace.engine().group();
+        let runs = [7, 0, 8].map(|index| {
+            workspace.feed("index", vector(&[index]));
+            net.start_with(RunOptions { group: Some(&group), priority: 0 })
+        });
+        let [first, second, third] = runs.map(|run| run.wait());
+        assert_mentions(first.unwrap_err(), &["index 7"]);
+        second.unwrap();
+        assert_mentions(third.unwrap_err(), &["index 8"]);
+        assert_eq!(floats(workspace, "w"), [11.0]);
     });
 }
 

@@ -3,6 +3,7 @@
 use varflow::ErrorKind;
 use varflow_ops::array::{Array, Blob};
 use varflow_ops::net::{CompileOptions, NetDef, NetError, Workspace};
+use varflow_ops::tensor::Tensor;
 
 use crate::support::*;
 
@@ -66,6 +67,7 @@ fn a_blob_that_was_not_wanted_is_never_stale() {
             assert_eq!(floats(workspace, "y"), [-2.0 * x]);
             assert_mentions(workspace.fetch("hidden").unwrap_err(), &["`hidden`", "wanted"]);
         }
+        assert!(workspace.var("hidden").with(|blob| blob.as_array().is_none()).unwrap());
     });
 }
 
@@ -85,6 +87,21 @@ fn variables_are_bound_without_a_copy() {
     assert_mentions(net.run().unwrap_err(), &["`y`", "another name"]);
     let foreign = workspace.bind("x", other.var(Blob::Unset)).unwrap_err();
     assert!(matches!(foreign, NetError::Engine(error) if error.kind() == ErrorKind::Foreign));
+}
+
+#[test]
+fn tensors_and_runs_share_blobs() {
+    everywhere(|workspace, options| {
+        let mut w = Tensor::full(workspace.engine(), [1], 2.0f32).unwrap();
+        workspace.bind_tensor("w", &w).unwrap();
+        workspace.feed("x", vector(&[1.0f32]));
+        let (net, y) = (workspace.compile_with(model(), options).unwrap(), workspace.tensor("y"));
+        for _ in 0..3 {
+            net.start();
+            w -= &y;
+        }
+        assert_eq!(w.item::<f32>().unwrap(), 16.0);
+    });
 }
 
 #[test]

@@ -7,11 +7,11 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use varflow::{ErrorKind, Group, Pending, Recording};
+use varflow::{Group, Pending};
 
-use super::compiler::Plan;
+use super::compiler::{NamedBlob, Plan};
 use super::observer::Observers;
-use super::run::{self, Context, Variables};
+use super::run::{Recorded, Variables};
 use super::{Attachment, Graph, NetError, Observer, OperatorInfo, Workspace};
 use crate::array::Blob;
 
@@ -27,14 +27,9 @@ use crate::array::Blob;
 pub struct Net {
     plan: Arc<Plan>,
     workspace: Workspace,
-    binding: Mutex<Option<(u64, Arc<Binding>)>>,
+    /// With the generation of the workspace that it holds for.
+    recorded: Mutex<Option<(u64, Arc<Recorded>)>>,
     observers: Observers,
-}
-
-/// The variables that the net's slots stand for, as of some generation of the workspace.
-struct Binding {
-    vars: Variables,
-    recording: Recording<'static>,
 }
 
 /// Settings for one run.
@@ -42,7 +37,8 @@ struct Binding {
 pub struct RunOptions<'a> {
     /// Among ready operations, those with larger priorities run first.
     pub priority: i32,
-    /// A group through which the run can be cancelled. [`Run::wait`] then waits for the whole group.
+    /// A group through which the run can be cancelled or waited for. A net's runs in such groups do
+    /// not overlap each other. If several operators fail, the group returns the later failures.
     pub group: Option<&'a Group>,
 }
 
@@ -50,14 +46,13 @@ pub struct RunOptions<'a> {
 ///
 /// If it is dropped the run goes on, and a failure is left for the engine's `wait_all`.
 #[derive(Debug)]
-pub struct Run(Result<(Pending<()>, Group), NetError>);
+pub struct Run(Result<Pending<()>, NetError>);
 
 impl Run {
     /// Blocks until the run has ended, and returns the error of its earliest failed operator, or
-    /// [`Cancelled`](ErrorKind::Cancelled) if its group was.
+    /// [`Cancelled`](varflow::ErrorKind::Cancelled) if it was.
     pub fn wait(self) -> Result<(), NetError> {
-        let (pending, group) = self.0?;
-        outcome(pending.wait(), &group)
+        Ok(self.0?.wait()?)
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`. After a time-out it can be called again.
@@ -65,13 +60,12 @@ impl Run {
     /// # Panics
     /// If the run's result has been returned before.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<(), NetError> {
-        let (pending, group) = self.0.as_mut().map_err(|error| error.clone())?;
-        outcome(pending.wait_timeout(timeout), group)
+        Ok(self.0.as_mut().map_err(|error| error.clone())?.wait_timeout(timeout)?)
     }
 
     /// Whether a wait would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.as_ref().map_or(true, |(pending, _)| pending.is_ready())
+        self.0.as_ref().map_or(true, Pending::is_ready)
     }
 }
 
@@ -79,21 +73,15 @@ impl Future for Run {
     type Output = Result<(), NetError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context) -> Poll<Self::Output> {
-        let (pending, group) = self.get_mut().0.as_mut().map_err(|error| error.clone())?;
-        Pin::new(pending).poll(context).map(|waited| outcome(waited, group))
+        let pending = self.get_mut().0.as_mut().map_err(|error| error.clone())?;
+        Pin::new(pending).poll(context).map_err(NetError::from)
     }
-}
-
-/// A group does not count its own cancellation as a failure, but the run's results are missing.
-fn outcome(waited: varflow::Result<()>, group: &Group) -> Result<(), NetError> {
-    waited?;
-    if group.is_cancelled() { Err(NetError::Engine(ErrorKind::Cancelled.into())) } else { Ok(()) }
 }
 
 impl Net {
     pub(super) fn new(plan: Arc<Plan>, workspace: &Workspace) -> Self {
         let observers = workspace.audience().into();
-        Self { plan, workspace: workspace.clone(), binding: Mutex::default(), observers }
+        Self { plan, workspace: workspace.clone(), recorded: Mutex::default(), observers }
     }
 
     /// The same net for another workspace, usually a [child](Workspace::child), without compiling
@@ -119,23 +107,17 @@ impl Net {
     }
 
     /// Like [`start_with`](Self::start_with), but at the limit it pushes nothing, and returns
-    /// [`ErrorKind::Full`] as [`NetError::Engine`].
+    /// [`Full`](varflow::ErrorKind::Full) as [`NetError::Engine`].
     pub fn try_start(&self, options: RunOptions) -> Result<Run, NetError> {
-        self.push(options, false).map(|pushed| Run(Ok(pushed)))
+        self.push(options, false).map(|pending| Run(Ok(pending)))
     }
 
-    fn push(&self, options: RunOptions, may_wait: bool) -> Result<(Pending<()>, Group), NetError> {
-        let (engine, plan) = (self.workspace.engine(), &self.plan);
-        let (binding, audience) = (self.bind()?, self.observers.audience());
-        let observed;
-        let recording = if audience.is_empty() {
-            &binding.recording
-        } else {
-            let context = Context::observed(plan.serial, audience, Arc::clone(&plan.block));
-            observed =
-                run::record_observed(engine, &plan.block, &binding.vars, &context, &plan.name)?;
-            &observed
-        };
+    fn push(&self, options: RunOptions, may_wait: bool) -> Result<Pending<()>, NetError> {
+        let engine = self.workspace.engine();
+        let (recorded, audience) = (self.recorded()?, self.observers.audience());
+        let is_tracked = options.group.is_some() || !audience.is_empty();
+        let tracked = is_tracked.then(|| recorded.tracked(audience)).transpose()?;
+        let recording = tracked.as_ref().map_or(&recorded.plain, |(recording, _)| recording);
 
         let group = options.group.cloned().unwrap_or_else(|| engine.group());
         let push = engine.unnamed().priority(options.priority).group(&group);
@@ -144,51 +126,51 @@ impl Net {
         } else {
             push.clone().try_replay(recording)?;
         }
-        if options.group.is_some() && !plan.state.is_empty() {
-            // Urgent, so that a `try_start` that was let in does not wait here.
-            let push = push.priority(options.priority.max(1));
-            run::revive_cancelled(
-                push,
-                plan.state.iter().filter_map(|slot| binding.vars.get(slot)),
-            );
-        }
-        Ok((group.wait_async(), group))
+        let Some((_, ended)) = tracked.filter(|_| options.group.is_some()) else {
+            return Ok(group.wait_async());
+        };
+        // Urgent, so that a `try_start` that was let in does not wait here.
+        recorded.revive_cancelled(push.priority(options.priority.max(1)));
+        Ok(ended.wait_async())
     }
 
-    /// Looks the net's blobs up again if the workspace's names have changed.
-    fn bind(&self) -> Result<Arc<Binding>, NetError> {
-        let mut cached = self.binding.lock();
-        if let Some((generation, binding)) = &*cached
-            && *generation == self.workspace.generation()
-        {
-            return Ok(Arc::clone(binding));
-        }
-        let (engine, block) = (self.workspace.engine(), &self.plan.block);
+    /// Looks the net's blobs up again if the workspace's names have changed. That pushes, and so
+    /// holds no lock; threads that race here get recordings that are equally good.
+    fn recorded(&self) -> Result<Arc<Recorded>, NetError> {
+        let previous = match self.recorded.lock().clone() {
+            Some((generation, current)) if generation == self.workspace.generation() => {
+                return Ok(current);
+            }
+            outdated => outdated.map(|(_, previous)| previous),
+        };
+        let engine = self.workspace.engine();
         let (generation, mut vars) = self.workspace.bind_blobs(&self.plan.blobs);
-        let mut written = self.plan.blobs.iter().filter(|blob| blob.is_written && blob.is_kept);
-        let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
-        repeated.extend(vars.values().filter(|&var| !seen.insert(var)));
-        if let Some(blob) = written.find(|blob| repeated.contains(&vars[&blob.slot])) {
-            let problem =
-                format!("the net writes `{}`, whose variable has another name too", blob.name);
-            return Err(NetError::Invalid(problem));
-        }
-
-        let previous = cached.take().map(|(_, binding)| binding);
-        for &slot in block.parts.iter().flat_map(|part| &part.slots) {
+        self.check_distinct(&vars)?;
+        for &slot in self.plan.block.parts.iter().flat_map(|part| &part.slots) {
             let old = || previous.as_ref().map(|old| old.vars[&slot].clone());
             vars.entry(slot).or_insert_with(|| old().unwrap_or_else(|| engine.var(Blob::Unset)));
         }
-        let binding = match previous {
+        let current = match previous {
             Some(previous) if previous.vars == vars => previous,
-            _ => {
-                let recording =
-                    run::record(engine, block, &vars, &Context::of_net(self.plan.serial))?;
-                Arc::new(Binding { vars, recording })
-            }
+            _ => Arc::new(Recorded::new(engine, &self.plan, vars)?),
         };
-        *cached = Some((generation, Arc::clone(&binding)));
-        Ok(binding)
+        let _dropped_after_unlocking =
+            self.recorded.lock().replace((generation, Arc::clone(&current)));
+        Ok(current)
+    }
+
+    /// The graph takes different names for different blobs.
+    #[allow(clippy::mutable_key_type, reason = "variables hash by identity")]
+    fn check_distinct(&self, vars: &Variables) -> Result<(), NetError> {
+        let mut seen = HashSet::new();
+        let repeated: HashSet<_> = vars.values().filter(|&var| !seen.insert(var)).collect();
+        let mut written = self.plan.blobs.iter().filter(|blob| blob.is_written && blob.is_kept);
+        match written.find(|blob| repeated.contains(&vars[&blob.slot])) {
+            Some(NamedBlob { name, .. }) => Err(NetError::Invalid(format!(
+                "the net writes `{name}`, whose variable has another name too"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Attaches an observer of the runs started from now on, and of all their operators.

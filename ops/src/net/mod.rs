@@ -40,3 +40,7 @@ pub use options::CompileOptions;
 pub use proto::{NetDef, OperatorDef};
 pub use statistics::{Statistics, Times};
 pub use workspace::Workspace;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/nets.md")]
+struct Guide;

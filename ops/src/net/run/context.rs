@@ -15,7 +15,7 @@ use crate::net::{Device, NetError, OperatorError, OperatorEvent, OperatorInfo, P
 use crate::operators::OpError;
 
 #[derive(Clone)]
-pub(crate) struct Context {
+pub(super) struct Context {
     scope: Arc<Scope>,
     /// Within a step net, the first timestep of the block and where the others lie.
     steps: Option<(usize, Direction)>,
@@ -23,12 +23,12 @@ pub(crate) struct Context {
     first_rank: usize,
 }
 
-/// A net's runs, one observed run, or one execution of an instruction with subnets.
+/// A net's ordinary runs, one tracked run, or one execution of an instruction with subnets.
 struct Scope {
     /// The start of its operators' [`OperatorError::place`].
     place: Vec<usize>,
     audience: Audience,
-    /// Its earliest failure. Absent for a net's runs, whose groups collect theirs.
+    /// Its earliest failure. Absent for ordinary runs, whose groups collect theirs.
     failure: Option<Mutex<Option<Error>>>,
     /// For an observed run, its parts and when each could first have started.
     ready: Option<(Arc<Block>, Mutex<Vec<Instant>>)>,
@@ -39,7 +39,7 @@ impl Context {
         Self { scope: Arc::new(scope), steps: None, first_rank: 0 }
     }
 
-    /// For the unobserved runs of the net with this serial number.
+    /// For the ordinary runs of the net with this serial number.
     pub fn of_net(serial: usize) -> Self {
         Self::of(Scope {
             place: vec![serial],
@@ -49,14 +49,14 @@ impl Context {
         })
     }
 
-    /// For one run of the net with this serial number.
-    pub fn observed(serial: usize, audience: Audience, block: Arc<Block>) -> Self {
-        let (failure, ready) = (Some(Mutex::default()), Some((block, Mutex::default())));
-        Self::of(Scope { place: vec![serial], audience, failure, ready })
+    /// For one tracked run of the net with this serial number.
+    pub fn tracked(serial: usize, audience: Audience, block: &Arc<Block>) -> Self {
+        let ready = (!audience.is_empty()).then(|| (Arc::clone(block), Mutex::default()));
+        Self::of(Scope { place: vec![serial], audience, failure: Some(Mutex::default()), ready })
     }
 
     /// For the subnets of `task`.
-    pub(super) fn inside(&self, task: &Task) -> Self {
+    pub fn inside(&self, task: &Task) -> Self {
         let scope = Scope {
             place: self.place_of(task),
             audience: self.scope.audience.clone(),
@@ -68,13 +68,13 @@ impl Context {
     }
 
     /// For a block of timesteps that starts with `first`.
-    pub(super) fn at_steps(&self, first: usize, direction: Direction, first_rank: usize) -> Self {
+    pub fn at_steps(&self, first: usize, direction: Direction, first_rank: usize) -> Self {
         Self { scope: Arc::clone(&self.scope), steps: Some((first, direction)), first_rank }
     }
 
     /// The timestep at `offset` in the block.
     #[inline]
-    pub(super) fn timestep(&self, offset: usize) -> Option<usize> {
+    pub fn timestep(&self, offset: usize) -> Option<usize> {
         self.steps.map(|(first, direction)| match direction {
             Direction::Forward => first + offset,
             Direction::Backward => first - offset,
@@ -86,7 +86,7 @@ impl Context {
     }
 
     /// Reports that `task` has failed.
-    pub(super) fn fail(
+    pub fn fail(
         &self,
         task: &Task,
         problem: OpError,
@@ -99,26 +99,26 @@ impl Context {
     }
 
     /// Makes the run answer for a new failure, or for one that an input brought along.
-    pub(super) fn report(&self, error: BoxError) -> Error {
+    pub fn report(&self, error: BoxError) -> Error {
         let error = varflow::current::report(error).expect("parts run inside bodies");
         self.note(error.clone());
         error
     }
 
-    pub(super) fn note(&self, error: Error) {
+    pub fn note(&self, error: Error) {
         if let Some(mut earliest) = self.scope.failure.as_ref().map(Mutex::lock) {
             *earliest = earliest.take().into_iter().chain([error]).reduce(earlier);
         }
     }
 
     /// The earliest failure so far.
-    pub(super) fn failure(&self) -> Option<Error> {
+    pub fn failure(&self) -> Option<Error> {
         self.scope.failure.as_ref()?.lock().clone()
     }
 
     /// Tells the observers that `task` starts, if there are any.
     #[inline]
-    pub(super) fn watch(&self, task: &Task) -> Option<Watch> {
+    pub fn watch(&self, task: &Task) -> Option<Watch> {
         if self.scope.audience.is_empty() || matches!(task.instruction.action, Action::Helper(_)) {
             return None;
         }
@@ -127,7 +127,7 @@ impl Context {
     }
 
     /// Tells the observers that a run starts.
-    pub(super) fn watch_net(&self, name: Arc<str>) -> Watch {
+    pub fn watch_net(&self, name: Arc<str>) -> Watch {
         let watch = Watch::start(self, Subject::Net(name));
         if let Some((block, ready)) = &self.scope.ready {
             *ready.lock() = vec![watch.started; block.parts.len()];
@@ -137,7 +137,7 @@ impl Context {
 
     /// Times one of an observed run's own parts, until the result is dropped.
     #[inline]
-    pub(super) fn time_part(&self, part: &Part) -> Option<PartTimer> {
+    pub fn time_part(&self, part: &Part) -> Option<PartTimer> {
         self.scope.ready.as_ref()?;
         let scope = Arc::clone(&self.scope);
         Some(PartTimer { scope, part: part.index, device: part.device(), started: Instant::now() })

@@ -9,11 +9,11 @@ mod frame;
 mod nested;
 mod record;
 
-pub(super) use context::Context;
-pub(super) use record::{Variables, record, record_observed, revive_cancelled};
+pub(super) use record::{Recorded, Variables};
 use varflow::access::{TryRead, TryWrite, Values};
 use varflow::{List, Var};
 
+use self::context::Context;
 use self::frame::Frame;
 use super::plan::Part;
 use super::program::Slot;

@@ -19,17 +19,18 @@ impl Workspace {
     }
 
     /// The variables of those `blobs` that are kept, and the generation for which they hold. The
-    /// others' names are marked as discarded.
+    /// others' names are marked as discarded, and their variables emptied.
     pub(in crate::net) fn bind_blobs(&self, blobs: &[NamedBlob]) -> (u64, Variables) {
         let inherited = self.0.parent.as_ref().map_or(0, Self::generation);
         // A child's lock is always taken before its parent's.
         let mut entries = self.0.entries.lock();
-        let mut vars = Variables::new();
+        let (mut vars, mut stale) = (Variables::new(), Vec::new());
         for blob in blobs {
             if !blob.is_kept {
                 let entry = entries.entry(Arc::clone(&blob.name)).or_default();
                 if !std::mem::replace(&mut entry.is_discarded, true) {
                     self.0.generation.fetch_add(1, Relaxed);
+                    stale.extend(entry.var.clone());
                 }
                 continue;
             }
@@ -50,7 +51,15 @@ impl Workspace {
             };
             vars.insert(blob.slot, var);
         }
-        (inherited + self.0.generation.load(Relaxed), vars)
+        let generation = inherited + self.0.generation.load(Relaxed);
+        drop(entries);
+        for var in stale {
+            self.engine()
+                .op("discard")
+                .priority(1)
+                .push(var.overwrite(), |blob| *blob = Blob::Unset);
+        }
+        (generation, vars)
     }
 
     /// Waits for the blobs that a net reads first, and tells their types. It leaves any failures

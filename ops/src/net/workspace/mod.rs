@@ -14,6 +14,7 @@ use super::lower::AliasPair;
 use super::observer::{Audience, Observers};
 use super::{Attachment, CompileOptions, Device, Net, NetDef, NetError, Observer, compiler};
 use crate::array::{Array, Blob};
+use crate::tensor::Tensor;
 
 /// How many bytes may wait to be fed to one blob before feeding it waits too.
 const FEED_AHEAD_BYTES: u64 = 64 << 20;
@@ -52,7 +53,7 @@ struct Inner {
 #[derive(Clone, Default)]
 struct Entry {
     var: Option<Var<Blob>>,
-    /// The last net to write the name kept its value elsewhere, so `var` is stale.
+    /// The last net to write the name kept its value elsewhere, so `var` is empty.
     is_discarded: bool,
     /// Some net reads the value that it has before a run.
     is_read: bool,
@@ -141,6 +142,16 @@ impl Workspace {
         drop(entries);
         drop(replaced);
         Ok(())
+    }
+
+    /// The blob as a tensor, without a copy: later runs and feeds show through it.
+    pub fn tensor(&self, name: &str) -> Tensor {
+        Tensor::from_var(self.var(name))
+    }
+
+    /// [`bind`](Self::bind) for a tensor, which from now on shares its storage with the blob.
+    pub fn bind_tensor(&self, name: &str, tensor: &Tensor) -> Result<(), NetError> {
+        self.bind(name, tensor.var().clone())
     }
 
     /// Pushes a write of `value` to the blob, which clears any failure. It waits only if the engine
