@@ -42,7 +42,13 @@ impl Ring {
         unsafe { self.slots.get_unchecked(index as usize & (self.slots.len() - 1)) }
     }
 
-    /// The index of the oldest operation.
+    /// The index of the oldest operation, if there is one.
+    #[inline]
+    pub(crate) fn oldest(&self) -> Option<u64> {
+        let head = self.head();
+        (head < self.tail()).then_some(head)
+    }
+
     #[inline]
     pub(crate) fn head(&self) -> u64 {
         self.head.load(Acquire)
@@ -101,11 +107,7 @@ impl Ring {
     #[inline]
     pub(crate) fn pop(&self) -> Option<Op> {
         loop {
-            let head = self.head();
-            if head >= self.tail() {
-                return None;
-            }
-            if let Some(op) = self.claim(head, 1) {
+            if let Some(op) = self.claim(self.oldest()?, 1) {
                 return Some(op);
             }
         }

@@ -50,7 +50,8 @@ impl Seat {
 
     #[inline]
     pub(crate) fn take(&self) -> Option<Seated<'_>> {
-        let free = !self.is_occupied()
+        // Looking first only spares the cache line, and a model need not explore it.
+        let free = (cfg!(loom) || !self.is_occupied())
             && self.public.occupied.compare_exchange(false, true, Acquire, Relaxed).is_ok();
         free.then(|| Seated { seat: self, one_thread: PhantomData })
     }

@@ -22,7 +22,7 @@ impl Runtime {
         let mut watch = None;
         while !reached() {
             // Spares a push followed by a wait all the looking.
-            let alone = watch.is_none() && self.occupied_seats() == 0;
+            let alone = watch.is_none() && !self.is_busy();
             let seen = match alone.then(|| self.take_seat()).flatten() {
                 Some(seat) => Seen::Work(seat),
                 None => watch.get_or_insert_with(|| Watch::new(self)).look(true, None, reached),

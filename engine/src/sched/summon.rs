@@ -57,7 +57,11 @@ impl Runtime {
             // Pairs with the fence of a thread that leaves its seat.
             fence(SeqCst);
             self.drain(None);
-        } else if state.watchers() == 0 && self.occupied_seats() == 0 && self.ring.len() > BATCH {
+        } else if state.is_covered()
+            && state.watchers() == 0
+            && !self.is_busy()
+            && self.ring.len() > BATCH
+        {
             // The stream that a worker chose to sleep through was the pusher's own helping.
             self.idle.wake(1);
         }
@@ -65,7 +69,8 @@ impl Runtime {
 
     /// For a thread about to wait: gets a worker going now if there is work and none is at it.
     pub(crate) fn hurry(&self) {
-        if self.has_work() && self.occupied_seats() == 0 && !self.idle.state().callers_run() {
+        // In a model this would only hide a lost wake-up.
+        if !cfg!(loom) && self.has_work() && !self.is_busy() && !self.idle.state().callers_run() {
             self.idle.announce(1, true);
         }
     }
@@ -90,7 +95,11 @@ impl Runtime {
         fence(SeqCst);
         if self.has_work_for_certain() {
             // Two at a time, so that a large crew does not wake one by one.
-            self.idle.wake(if self.ring.len() > 1 && !self.tiny.get() { 2 } else { 1 });
+            self.idle.wake(if self.seats.len() > 2 && self.ring.len() > 1 && !self.tiny.get() {
+                2
+            } else {
+                1
+            });
         }
     }
 
@@ -128,6 +137,12 @@ impl Runtime {
     #[inline]
     pub(crate) fn occupied_seats(&self) -> usize {
         self.seats.iter().filter(|seat| seat.is_occupied()).count()
+    }
+
+    /// Whether a body may be running. It only guides timing, so models need not explore it.
+    #[inline]
+    pub(crate) fn is_busy(&self) -> bool {
+        !cfg!(loom) && self.seats.iter().any(Seat::is_occupied)
     }
 
     /// Changes whenever any thread finishes a round.

@@ -48,7 +48,7 @@ impl<'a> Watch<'a> {
             if interrupt() {
                 return Seen::Interrupted;
             }
-            let others_busy = runtime.occupied_seats() > 0;
+            let others_busy = runtime.is_busy();
             let leave_alone = runtime.tiny.get() && !runtime.has_pressing_work();
             if self.sees_progress() {
                 if leave_alone && self.sightings >= STREAM {
@@ -60,10 +60,10 @@ impl<'a> Watch<'a> {
                 }
             }
             let was_oldest = oldest;
-            oldest = (runtime.ring.len() > 0).then(|| runtime.ring.head());
+            oldest = runtime.ring.oldest();
             let ripe =
                 oldest.is_some() && (eager || others_busy || oldest == was_oldest || cfg!(loom));
-            let elsewhere = runtime.has_work_outside_ring();
+            let elsewhere = !ripe && runtime.has_work_outside_ring();
             if (ripe || elsewhere) && !(leave_alone && others_busy && polls < STUCK_POLLS) {
                 let own = worker.and_then(|index| runtime.seats[index].take());
                 return own.or_else(|| runtime.take_seat()).map_or(Seen::Crowded, Seen::Work);
