@@ -125,6 +125,7 @@ impl Runtime {
 
     /// Marks everything pushed so far. Returns the level that `ledger.settled` reaches when all of
     /// that has ended, and the first epoch after it.
+    #[inline]
     pub(crate) fn close_epoch(&self) -> (u64, u32) {
         let mut order = self.order.lock();
         let position = order.position;
@@ -137,7 +138,14 @@ impl Runtime {
 
     /// Waits, helping, for the operations pushed so far. Returns their number.
     pub(crate) fn settle(&self) -> u64 {
+        let oldest = self.ring.oldest();
         let (position, next_epoch) = self.close_epoch();
+        if let Some(index) = oldest.filter(|_| self.ledger.ended.level() + 1 == position) {
+            self.run_if_oldest(index);
+        }
+        if self.ledger.settled.level() >= position {
+            return position;
+        }
         self.help_until(&self.ledger.settled, position, |op| {
             op.epoch().wrapping_sub(next_epoch) as i32 >= 0
         });

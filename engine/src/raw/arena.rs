@@ -13,7 +13,7 @@ pub(crate) const ALIGN: usize = 8;
 const LARGEST_RECORD: usize = BLOCK / 4;
 const LINE: usize = 64;
 /// Far enough ahead to hide taking a line back from the worker that last read it.
-const PREFETCH_DISTANCE: usize = 8 * LINE;
+const PREFETCH_DISTANCE: usize = 16 * LINE;
 /// More than a block has records, so that `live` stays positive while it is being filled.
 const FILLING: usize = BLOCK;
 
@@ -107,7 +107,9 @@ impl Bump {
             Some(block) if self.used + size <= BLOCK => {
                 // SAFETY: the record lies within the block.
                 let record = unsafe { block.0.cast::<u8>().add(self.used) };
-                let ahead = record.as_ptr().wrapping_add(PREFETCH_DISTANCE);
+                // Not past the block: another thread may be reading the next.
+                let ahead = (self.used + PREFETCH_DISTANCE).min(BLOCK - 2 * LINE);
+                let ahead = block.0.as_ptr().cast::<u8>().wrapping_add(ahead);
                 prefetch_for_write(ahead);
                 prefetch_for_write(ahead.wrapping_add(LINE));
                 self.used += size;

@@ -107,19 +107,26 @@ impl Node {
         });
     }
 
-    /// Keeps `op` until `need` accesses have ended, or hands it back if they have.
-    pub(crate) fn park(&self, op: Op, need: u64) -> Option<Op> {
+    /// Keeps each operation until the accesses that it needs have ended, or moves it to `due` if
+    /// they have. `first_need` is the smallest of those needs.
+    #[inline]
+    pub(crate) fn park(
+        &self,
+        first_need: u64,
+        ops: impl IntoIterator<Item = (u64, Op)>,
+        mut due: impl FnMut(Op),
+    ) {
         self.with_rare(|rare| {
-            let earliest = rare.parked.earliest();
-            self.earliest.store(earliest.min(need), Relaxed);
+            self.earliest.store(rare.parked.earliest().min(first_need), Relaxed);
             // Adding nothing orders us against `advance`: we see its count, or it sees `earliest`.
-            if Done(self.done.fetch_add(0, AcqRel)).count() >= need {
-                self.earliest.store(earliest, Relaxed);
-                return Some(op);
+            let done = Done(self.done.fetch_add(0, AcqRel)).count();
+            for (need, op) in ops {
+                if need <= done { due(op) } else { rare.parked.insert(need, op) }
             }
-            rare.parked.insert(need, op);
-            None
-        })
+            if first_need <= done {
+                self.earliest.store(rare.parked.earliest(), Relaxed);
+            }
+        });
     }
 
     /// `access` runs under the node's lock, so it must run no user code.

@@ -83,7 +83,11 @@ impl<F: FnOnce(&Run<'_>) -> BodyResult + Send> Body for F {
 
 /// A template that is kept alive by other means until the operation has ended.
 #[derive(Clone, Copy)]
-pub(crate) struct Reused(NonNull<Template>);
+pub(crate) struct Reused {
+    template: NonNull<Template>,
+    /// The address of a template that will be needed soon. Templates lie all over the heap.
+    upcoming: usize,
+}
 
 // SAFETY: stands for a `&Template`, which is `Sync`.
 unsafe impl Send for Reused {}
@@ -94,7 +98,11 @@ impl Reused {
     /// # Safety
     /// The template outlives every operation that is given this body.
     pub(crate) unsafe fn new(template: NonNull<Template>) -> Self {
-        Self(template)
+        Self { template, upcoming: template.addr().get() }
+    }
+
+    pub(crate) fn followed_by(self, later: Self) -> Self {
+        Self { upcoming: later.template.addr().get(), ..self }
     }
 }
 
@@ -103,8 +111,9 @@ impl Body for Reused {
 
     #[inline]
     fn run(self, run: &Run<'_>) -> BodyResult {
+        prefetch((self.upcoming + size_of::<Option<Cow<'_, str>>>()) as *const u8);
         // SAFETY: promised to `new`.
-        (unsafe { self.0.as_ref() }.body)(run)
+        (unsafe { self.template.as_ref() }.body)(run)
     }
 }
 
@@ -325,7 +334,7 @@ impl<'a> OpRef<'a> {
             // SAFETY: the flag says what the closure is; it is `Copy`, so consuming left it intact.
             let template = self
                 .has(flag::REUSED)
-                .then(|| unsafe { self.closure().cast::<Reused>().read().0.as_ref() });
+                .then(|| unsafe { self.closure().cast::<Reused>().read().template.as_ref() });
             template?.name.clone()
         })
     }

@@ -17,7 +17,11 @@ use super::order::Spec;
 use super::ticket::Mode;
 use crate::sched::executor::Executor;
 use crate::sync::{Arc, Weak};
+use crate::tuning::BATCH;
 use crate::{BodyResult, ErrorKind, Result};
+
+/// How far ahead a step fetches a later one's closure.
+const PREFETCH_STEPS: usize = 6;
 
 type Claim = (Arc<Handle>, Mode);
 
@@ -86,7 +90,7 @@ impl Plan {
         lane: &Lane,
         bodies: impl Iterator<Item = &'a Reusable>,
     ) -> Result<Self> {
-        let (mut steps, mut claims, mut templates) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut steps, mut claims, mut templates) = (Vec::<Step>::new(), Vec::new(), Vec::new());
         for reusable in bodies {
             let ((keeper, _), declared) = reusable.claims.split_last().expect("there is a keeper");
             if keeper.lane.home() != lane.home() {
@@ -96,6 +100,10 @@ impl Plan {
             let range = claims.len()..claims.len() + declared.len();
             steps.push(Step { body: reusable.body, site: reusable.site, claims: range });
             claims.extend_from_slice(declared);
+        }
+        for index in PREFETCH_STEPS..steps.len() {
+            steps[index - PREFETCH_STEPS].body =
+                steps[index - PREFETCH_STEPS].body.followed_by(steps[index].body);
         }
         let mut scoped: Vec<_> = claims
             .iter()
@@ -123,7 +131,7 @@ impl Plan {
     pub(crate) fn replay(&self, lane: &Lane, spec: Spec<'_>, at_limit: AtLimit) -> Result<()> {
         let runtime = &*lane.runtime;
         let mut locked = lane.admit(&spec, &self.perishable[..], at_limit)?;
-        let for_steps = Spec { name: None, ..spec.clone() };
+        let settings = Spec { name: None, ..spec.clone() };
         let owner = locked.stake();
         let whole = Spec { flags: spec.flags | flag::REPLAY, ..spec };
         // SAFETY: the body borrows and views nothing.
@@ -132,21 +140,21 @@ impl Plan {
         // SAFETY: we give up the operation. Its need holds, since a keeper is never written.
         let (_, stake): (_, Stake) = unsafe { Frame::parent(runtime, draft.finish().get(), false) };
 
+        if self.steps.len() > BATCH {
+            // Workers can begin while the rest goes in.
+            runtime.rouse();
+        }
         let mut not_enqueued = Vec::new();
-        for (index, (step, owner)) in
-            self.steps.iter().zip(stake.multiply(self.steps.len())).enumerate()
-        {
-            let spec = Spec { site: step.site, ..for_steps.clone() };
+        let Spec { priority, group, flags, .. } = settings;
+        for (step, owner) in self.steps.iter().zip(stake.multiply(self.steps.len())) {
+            let spec = Spec { site: step.site, name: None, priority, group, flags };
             // SAFETY: promised to `Reusable::new`, which also checked the claims; those that can
             // go stale were checked above.
             let op = unsafe {
                 locked.join(spec, Some(owner), &self.claims[step.claims.clone()], step.body)
             };
-            if let Some(op) = locked.enqueue(op, for_steps.priority.unwrap_or(0)) {
+            if let Some(op) = locked.enqueue(op, priority.unwrap_or(0)) {
                 not_enqueued.push(op);
-            }
-            if index == 0 && not_enqueued.is_empty() {
-                runtime.idle.ring_grew();
             }
         }
         locked.unlock(not_enqueued);

@@ -85,7 +85,9 @@ impl Ring {
         if !self.has_room_until(tail + 1) {
             return Err(op);
         }
-        prefetch_for_write(self.slot(tail + 16));
+        if tail.is_multiple_of(8) {
+            prefetch_for_write(self.slot(tail + 32));
+        }
         self.slot(tail).store(op.0.as_ptr(), Relaxed);
         self.producer.tail.store(tail + 1, Release);
         Ok(())

@@ -72,7 +72,7 @@ impl Runtime {
                     _ = self.idle.stop_watching();
                     self.join_workers(&mut threads);
                     drop(threads);
-                    self.drain(None);
+                    self.drain();
                     return Err(Error::setup(format!("worker thread {index}: {error}")));
                 }
             }
@@ -93,7 +93,7 @@ impl Runtime {
         threads.retired |= for_good;
         self.join_workers(&mut threads);
         drop(threads);
-        self.drain(None);
+        self.drain();
     }
 
     /// From here on callers run operations, beginning with our own caller.

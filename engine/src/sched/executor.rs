@@ -72,14 +72,31 @@ impl Executor<'_> {
     }
 
     /// Parks the operation on a variable that is behind, or else returns it granted.
-    #[inline]
-    pub(super) fn park_or_grant(mut op: Op) -> Option<Granted> {
+    #[inline(always)]
+    pub(super) fn park_or_grant(op: Op) -> Option<Granted> {
+        op.grant().map_or_else(|(op, _)| Self::park_unless_due(op), Some)
+    }
+
+    #[inline(never)]
+    fn park_unless_due(mut op: Op) -> Option<Granted> {
         loop {
             op = match op.grant() {
                 Ok(granted) => return Some(granted),
-                Err((op, ticket)) => ticket.node().park(op, ticket.need)?,
+                Err((op, ticket)) => {
+                    let mut due = None;
+                    ticket.node().park(ticket.need, [(ticket.need, op)], |op| due = Some(op));
+                    due?
+                }
             };
         }
+    }
+
+    /// Runs or parks the one operation that a seat was taken for.
+    #[inline(always)]
+    pub(super) fn attempt_only(&mut self, op: Op) {
+        let Some(granted) = Self::park_or_grant(op) else { return };
+        self.ending.enter_epoch(granted.get().epoch());
+        if self.is_routine(&granted) { self.run_usual(granted) } else { self.run(granted) }
     }
 
     /// Parks the operation, or sends it on its way.
@@ -89,7 +106,7 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    fn dispatch_released(&mut self) {
+    pub(super) fn dispatch_released(&mut self) {
         if !self.ending.released.is_empty() {
             self.dispatch_all();
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::executor::Executor;
-use super::search::{Shift, Task};
+use super::search::Shift;
 use super::watch::{Seen, Watch};
 use crate::gauge::Gauge;
 use crate::raw::context::Context;
@@ -19,28 +19,26 @@ impl Runtime {
     /// picks out are left to others. Returns whether the goal was reached.
     fn help(&self, gauge: &Gauge, goal: u64, beyond: impl Fn(OpRef<'_>) -> bool) -> bool {
         let reached = || gauge.level() >= goal;
-        let mut watch = None;
+        let (mut watch, mut eager) = (Watch::new(self), true);
         while !reached() {
-            // Spares a push followed by a wait all the looking.
-            let alone = watch.is_none() && !self.is_busy();
-            let seen = match alone.then(|| self.take_seat()).flatten() {
-                Some(seat) => Seen::Work(seat),
-                None => watch.get_or_insert_with(|| Watch::new(self)).look(true, None, reached),
-            };
-            match seen {
+            // With nobody else running, there is nothing to watch for.
+            let seat = (eager && !self.is_busy()).then(|| self.take_seat()).flatten();
+            eager = false;
+            match seat.map_or_else(|| watch.look(true, None, reached), Seen::Work) {
                 Seen::Work(seat) => {
                     let declined = std::cell::Cell::new(false);
-                    self.borrow_seat(seat, |shift| {
-                        let stop = |op: OpRef<'_>| {
-                            declined.set(reached() || beyond(op));
-                            declined.get()
-                        };
-                        shift.find().into_iter().for_each(|first| shift.run(first, stop));
+                    let stop = |op: OpRef<'_>| {
+                        declined.set(reached() || beyond(op));
+                        declined.get()
+                    };
+                    Shift::with(self, seat, |shift| {
+                        shift.find().into_iter().for_each(|first| shift.run(first, stop))
                     });
-                    if declined.get() || reached() {
+                    self.seat_was_returned();
+                    if declined.get() {
                         return reached();
                     }
-                    watch = Some(Watch::new(self));
+                    watch = Watch::new(self);
                 }
                 Seen::Flowing => _ = spin_until(POLL, reached),
                 Seen::Crowded | Seen::Quiet | Seen::Interrupted => return reached(),
@@ -50,6 +48,7 @@ impl Runtime {
     }
 
     /// Helps, and then sleeps, until `gauge` reaches `goal`.
+    #[inline(never)]
     pub(crate) fn help_until(&self, gauge: &Gauge, goal: u64, beyond: impl Fn(OpRef<'_>) -> bool) {
         if !self.help(gauge, goal, beyond) {
             self.hurry();
@@ -80,52 +79,75 @@ impl Runtime {
     /// Queues a wait, or runs it if it is ready. With `may_help`, first runs the variable's last
     /// writer if no worker has got to it.
     pub(crate) fn start_wait(&self, PlacedWait { op, writer }: PlacedWait, may_help: bool) {
-        if let Some(index) = writer.filter(|&index| may_help && self.ring.head() == index)
-            && let Some(seat) = self.take_seat()
-        {
-            self.borrow_seat(seat, |shift| {
-                self.ring.pop_at(index).map(|op| shift.attempt(op, &|_| false))
-            });
+        if let Some(index) = writer.filter(|_| may_help) {
+            self.run_if_oldest(index);
         }
         Executor::unseated(self, |executor| executor.dispatch(op));
     }
 
+    /// Runs the operation at `index` of the ring and no other. After a push and a wait, that is
+    /// quicker than any worker could be.
+    pub(crate) fn run_if_oldest(&self, index: u64) {
+        if self.ring.head() == index
+            && let Some(seat) = self.take_seat()
+        {
+            self.run_only(seat, self.ring.pop_at(index));
+            self.seat_was_returned();
+        }
+    }
+
     #[inline(always)]
-    fn borrow_seat<R>(&self, seat: Seated<'_>, work: impl FnOnce(&mut Shift<'_, '_>) -> R) {
-        Shift::with(self, seat, work);
+    fn run_only(&self, seat: Seated<'_>, op: Option<Op>) {
+        if let Some(op) = op {
+            Executor::with(self, Some(&seat), |executor| executor.attempt_only(op));
+            seat.seat.public.pace.count_untimed_round();
+        }
+    }
+
+    #[inline]
+    fn seat_was_returned(&self) {
         // Pairs with the fence of whoever found every seat taken: it sees this one free, or we see
         // its work or its nap.
         fence(SeqCst);
         let state = self.idle.state();
         if state.callers_run() {
-            self.drain(None);
+            if self.has_work() {
+                self.drain();
+            }
         } else if state.is_covered() && (!self.tiny.get() || self.has_work()) {
             self.end_nap();
         }
     }
 
-    /// With no workers: runs `first` and all else that can run, unless another thread is doing so.
-    pub(crate) fn drain(&self, mut first: Option<Op>) {
-        let inside_drain =
-            Context::of(self, |context| context.is_some_and(|context| context.seat.is_some()));
-        while first.is_some() || !inside_drain && self.idle.state().callers_run() && self.has_work()
-        {
-            let seat = if inside_drain { None } else { self.take_seat() };
-            match (seat, first.take()) {
-                (Some(seat), first) => Shift::with(self, seat, |shift| {
-                    let first = first.map(Task::Op).or_else(|| shift.find());
-                    let has_workers =
-                        |_: OpRef<'_>| !self.naive && !self.idle.state().callers_run();
-                    first.into_iter().for_each(|first| shift.run(first, has_workers));
-                }),
-                (None, Some(op)) => {
-                    return self.submit_all([op]);
-                }
-                (None, None) => return,
+    /// Whether this thread is running one of our bodies, and will look for more work after it.
+    #[inline]
+    fn is_seated_here(&self) -> bool {
+        Context::of(self, |context| context.is_some_and(|context| context.seat.is_some()))
+    }
+
+    /// With no workers: runs a new operation here, or leaves it to a thread that is running others.
+    pub(crate) fn run_here(&self, op: Op) {
+        match (!self.is_seated_here()).then(|| self.take_seat()).flatten() {
+            Some(seat) => {
+                self.run_only(seat, Some(op));
+                self.seat_was_returned();
             }
-            // As in `borrow_seat`.
+            None => self.submit_all([op]),
+        }
+    }
+
+    /// With no workers: runs all that can run, unless another thread is doing so.
+    #[inline(never)]
+    pub(crate) fn drain(&self) {
+        let has_workers = || !self.idle.state().callers_run();
+        while !self.is_seated_here() && !has_workers() && self.has_work() {
+            let Some(seat) = self.take_seat() else { return };
+            Shift::with(self, seat, |shift| {
+                shift.find().into_iter().for_each(|first| shift.run(first, |_| has_workers()))
+            });
+            // As in `seat_was_returned`.
             fence(SeqCst);
-            if !self.idle.state().callers_run() {
+            if has_workers() {
                 return self.end_nap();
             }
         }

@@ -91,16 +91,6 @@ impl Idle {
         };
     }
 
-    /// For a pusher that holds or has just held the order's lock, which stands in for a fence.
-    #[inline]
-    pub(crate) fn ring_grew(&self) -> State {
-        let state = self.state();
-        if state.is_unwatched() {
-            self.wake(1);
-        }
-        state
-    }
-
     /// Asks for `wanted` threads, after work was put anywhere but in the engine's ring. Unless it
     /// is `pressing`, a nap may run its course.
     pub(crate) fn announce(&self, wanted: usize, pressing: bool) -> State {

@@ -42,6 +42,20 @@ impl SeatPace {
         if cfg!(loom) { 0 } else { self.rounds.load(Relaxed) }
     }
 
+    #[inline]
+    fn count_round(&self) {
+        self.rounds.store(self.rounds() + 1, Relaxed);
+    }
+
+    /// For a seat's holder, after running without a [`Pacer`] or when finished with one.
+    #[inline]
+    pub(crate) fn count_untimed_round(&self) {
+        if !cfg!(loom) {
+            self.count_round();
+            self.since.store(0, Relaxed);
+        }
+    }
+
     /// When the running body's round began. An untimed round counts from the first such question.
     pub(crate) fn since(&self) -> u64 {
         let time = now();
@@ -125,7 +139,7 @@ impl<'a> Pacer<'a> {
     pub(crate) fn end_round(&mut self) -> Option<bool> {
         let time = now();
         let verdict = (self.started != 0 && self.attempts > 0).then(|| self.judge(time)).flatten();
-        self.seat.rounds.store(self.seat.rounds() + 1, Relaxed);
+        self.seat.count_round();
         self.begin_at(time);
         verdict
     }
@@ -167,8 +181,7 @@ impl<'a> Pacer<'a> {
             return None;
         }
         let verdict = (self.started != 0 && self.attempts > 0).then(|| self.judge(now())).flatten();
-        self.seat.rounds.store(self.seat.rounds() + 1, Relaxed);
-        self.seat.since.store(0, Relaxed);
+        self.seat.count_untimed_round();
         self.seat.quota.store(self.quota, Relaxed);
         self.seat.window.store(self.window, Relaxed);
         verdict

@@ -1,14 +1,17 @@
 //! Where a seated thread looks for its next task, and in what order.
 
+use smallvec::SmallVec;
+
 use super::executor::Executor;
 use super::pace::Pacer;
 use crate::raw::board::Share;
 use crate::raw::grant::Granted;
 use crate::raw::op::{Op, OpRef};
 use crate::raw::seat::{KnownTail, Seated};
+use crate::raw::ticket::Ticket;
 use crate::runtime::Runtime;
 use crate::sync::spin_until;
-use crate::tuning::{PROBE, SPIN_BEFORE_PARKING};
+use crate::tuning::{BATCH, PROBE, SPIN_BEFORE_PARKING};
 
 /// Every so many searches, the places that come last come first, so that nothing starves.
 const FAIRNESS: u32 = 32;
@@ -28,7 +31,7 @@ pub(crate) struct Shift<'a, 'e> {
     pacer: Pacer<'a>,
     main_ring: KnownTail<'a>,
     searches: u32,
-    just_parked: bool,
+    parked_in_a_row: usize,
     patient: bool,
 }
 
@@ -49,7 +52,7 @@ impl Shift<'_, '_> {
                 pacer,
                 main_ring,
                 searches: 0,
-                just_parked: false,
+                parked_in_a_row: 0,
                 patient: false,
             };
             let result = work(&mut shift);
@@ -104,23 +107,23 @@ impl Shift<'_, '_> {
 
     /// Runs or parks the operation; or, if `stop` says so, queues it again and returns false.
     #[inline(always)]
-    pub(crate) fn attempt(&mut self, op: Op, stop: &impl Fn(OpRef<'_>) -> bool) -> bool {
+    fn attempt(&mut self, op: Op, stop: &impl Fn(OpRef<'_>) -> bool) -> bool {
         match op.grant() {
             Ok(granted) if self.executor.is_routine(&granted) && !stop(granted.get()) => {
-                self.just_parked = false;
+                self.parked_in_a_row = 0;
                 self.executor.run_usual(granted);
                 true
             }
             Ok(granted) => self.attempt_granted(granted, stop),
-            Err((op, _)) => {
-                self.wait_or_park(op).is_none_or(|granted| self.attempt_granted(granted, stop))
-            }
+            Err((op, behind)) => self
+                .wait_or_park(op, behind)
+                .is_none_or(|granted| self.attempt_granted(granted, stop)),
         }
     }
 
     #[inline(never)]
     fn attempt_granted(&mut self, granted: Granted, stop: &dyn Fn(OpRef<'_>) -> bool) -> bool {
-        self.just_parked = false;
+        self.parked_in_a_row = 0;
         self.executor.prepare_for(&granted);
         if stop(granted.get()) {
             self.executor.queue(granted.into_op());
@@ -131,16 +134,40 @@ impl Shift<'_, '_> {
     }
 
     #[inline(never)]
-    fn wait_or_park(&mut self, op: Op) -> Option<Granted> {
+    fn wait_or_park(&mut self, op: Op, behind: Ticket) -> Option<Granted> {
         self.pacer.note_blocked();
         self.executor.share_everything();
-        if !self.just_parked && self.runtime.seats.len() > 1 {
+        self.parked_in_a_row += 1;
+        if self.parked_in_a_row > 2 {
+            self.park_with_followers(op, behind);
+            return None;
+        }
+        if self.parked_in_a_row == 1 && self.runtime.seats.len() > 1 {
             spin_until(SPIN_BEFORE_PARKING, || {
                 op.get().tickets().iter().all(|ticket| ticket.is_due())
             });
         }
-        self.just_parked = true;
         Executor::park_or_grant(op)
+    }
+
+    /// Also parks the claimed operations that queue up behind the same variable. One at a time,
+    /// each would take that variable's cache line from the thread that is working through them.
+    fn park_with_followers(&mut self, op: Op, behind: Ticket) {
+        let mut queue = SmallVec::<[_; 32]>::from_iter([(behind.need, op)]);
+        while let Some(op) = self.seat.seat.ring.pop() {
+            let follows = |ticket: &&Ticket| {
+                std::ptr::eq(ticket.node(), behind.node()) && ticket.need >= behind.need
+            };
+            let Some(need) = op.get().tickets().iter().find(follows).map(|ticket| ticket.need)
+            else {
+                self.executor.successor = Some(op);
+                break;
+            };
+            queue.push((need, op));
+            self.parked_in_a_row += 1;
+        }
+        behind.node().park(behind.need, queue, |op| self.executor.ending.released.push(op));
+        self.executor.dispatch_released();
     }
 
     #[inline(never)]
@@ -177,7 +204,7 @@ impl Shift<'_, '_> {
         let runtime = self.runtime;
         let unlucky = self.searches.is_multiple_of(FAIRNESS);
         // After parking, what others have released is likelier to be ready than the ring is.
-        if (unlucky || self.just_parked || runtime.spilled.is_occupied())
+        if (unlucky || self.parked_in_a_row > 0 || runtime.spilled.is_occupied())
             && let Some(task) = self.search_before_ring(unlucky)
         {
             return Some(task);
@@ -201,7 +228,7 @@ impl Shift<'_, '_> {
         if unlucky {
             return runtime.lazy.pop().map(Task::Op).or_else(|| self.take_from_others());
         }
-        let stolen = self.just_parked.then(|| self.take_from_others()).flatten();
+        let stolen = (self.parked_in_a_row > 0).then(|| self.take_from_others()).flatten();
         stolen.or_else(|| runtime.spilled.pop().map(Task::Op))
     }
 
@@ -219,7 +246,8 @@ impl Shift<'_, '_> {
         if available == 0 || self.patient && available < PATIENT_BATCH && batch >= PATIENT_BATCH {
             return None;
         }
-        self.refill(None, batch)
+        // The longer everything has been blocked, the further ahead the next ready operation lies.
+        self.refill(None, batch.max(BATCH.min(self.parked_in_a_row / 2)))
     }
 
     fn take_from_others(&mut self) -> Option<Task> {

@@ -21,7 +21,7 @@ impl Runtime {
 
     /// Takes in a newly pushed operation that did not go to the ring.
     pub(crate) fn submit(&self, op: Op) {
-        if self.idle.state().callers_run() { self.drain(Some(op)) } else { self.submit_all([op]) }
+        if self.idle.state().callers_run() { self.run_here(op) } else { self.submit_all([op]) }
     }
 
     pub(crate) fn submit_all(&self, ops: impl IntoIterator<Item = Op>) {
@@ -38,11 +38,12 @@ impl Runtime {
     pub(crate) fn announce(&self, wanted: usize, pressing: bool) {
         let pressing = pressing || self.urgent.is_occupied();
         if self.idle.announce(wanted, pressing).callers_run() {
-            self.drain(None);
+            self.drain();
         }
     }
 
-    /// Follows a push to the ring, with the order's lock just released.
+    /// Follows a push to the ring, with the order's lock just released. That lock stands in for a
+    /// fence; see [`has_work_for_certain`](Self::has_work_for_certain).
     #[inline(always)]
     pub(crate) fn ring_grew(&self, position: u64) {
         if self.idle.state().wants_attention() || position.is_multiple_of(2 * BATCH as u64) {
@@ -52,17 +53,23 @@ impl Runtime {
 
     #[cold]
     fn attend_to_ring(&self) {
-        let state = self.idle.ring_grew();
+        let state = self.idle.state();
+        if state.is_unwatched() {
+            return self.idle.wake(1);
+        }
         if state.callers_run() {
             // Pairs with the fence of a thread that leaves its seat.
             fence(SeqCst);
-            self.drain(None);
-        } else if state.is_covered()
-            && state.watchers() == 0
-            && !self.is_busy()
-            && self.ring.len() > BATCH
-        {
-            // The stream that a worker chose to sleep through was the pusher's own helping.
+            self.drain();
+        } else if state.is_covered() && self.ring.len() > BATCH {
+            self.rouse();
+        }
+    }
+
+    /// Ends a nap if nobody else will see to a backlog: the stream that a worker chose to sleep
+    /// through may have been the pusher's own helping.
+    pub(crate) fn rouse(&self) {
+        if self.idle.state().watchers() == 0 && !self.is_busy() {
             self.idle.wake(1);
         }
     }

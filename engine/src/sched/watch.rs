@@ -2,8 +2,8 @@
 
 use crate::raw::seat::Seated;
 use crate::runtime::Runtime;
-use crate::sync::{give_way, spin_until};
-use crate::tuning::{BUSY_POLLS, IDLE_POLLS, POLL, STUCK_POLLS};
+use crate::sync::{give_way, now, spin_until};
+use crate::tuning::{BUSY_POLLS, IDLE_POLLS, POLL, ROUND, STUCK_POLLS};
 
 /// Sightings of progress that make a stream, rather than a waiter finishing the last few.
 const STREAM: u32 = 3;
@@ -23,13 +23,14 @@ pub(crate) enum Seen<'a> {
 pub(crate) struct Watch<'a> {
     runtime: &'a Runtime,
     progress: u64,
+    looked_at: u64,
     sightings: u32,
 }
 
 impl<'a> Watch<'a> {
     #[inline]
     pub(crate) fn new(runtime: &'a Runtime) -> Self {
-        Self { runtime, progress: runtime.progress(), sightings: 0 }
+        Self { runtime, progress: runtime.progress(), looked_at: 0, sightings: 0 }
     }
 
     /// Polls until something is worth acting on. Unless `eager`, it leaves a fresh operation in the
@@ -85,8 +86,19 @@ impl<'a> Watch<'a> {
     }
 
     fn sees_progress(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.progress, self.runtime.progress());
-        self.sightings += u32::from(before != self.progress);
-        before != self.progress
+        let runtime = self.runtime;
+        let (before, then) = (self.progress, self.looked_at);
+        (self.progress, self.looked_at) = (runtime.progress(), now());
+        let rounds = self.progress - before;
+        // Only a thread that pushes, waits and runs tiny operations ends rounds this quickly.
+        if then != 0
+            && rounds > 1
+            && (self.looked_at - then) * (runtime.occupied_seats().max(1) as u64)
+                < rounds * ROUND / 5
+        {
+            runtime.tiny.set(true);
+        }
+        self.sightings += u32::from(rounds > 0);
+        rounds > 0
     }
 }
