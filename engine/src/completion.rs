@@ -38,7 +38,7 @@ impl<K: Kind> Completion<K> {
     /// # Safety
     /// The running operation has an access set of this kind and shape, and no other view of it.
     pub(crate) unsafe fn new(run: &Run<'_>, shape: K::Shape) -> Self {
-        Self { runtime: run.runtime.shared(), stake: Some(run.defer(false).1.clone()), shape }
+        Self { runtime: run.runtime.shared(), stake: Some(run.defer_to_handle()), shape }
     }
 
     fn op(&self) -> OpRef<'_> {

@@ -7,7 +7,8 @@ use crate::access::{Access, Item};
 use crate::push::or_panic;
 use crate::raw::grant::Run;
 use crate::raw::lane::AtLimit;
-use crate::raw::reuse::{Plan, Reusable};
+use crate::raw::plan::Plan;
+use crate::raw::reuse::Reusable;
 use crate::style::{Async, Fallible, Nested, Plain, Style};
 use crate::sync::Arc;
 use crate::{BodyResult, Completion, Push, Queue, Result, Sequence};
@@ -130,7 +131,15 @@ impl<'s> Push<'_, 's> {
         // SAFETY: every operation with this body is pushed with this access set.
         let erased = move |run: &Run<'_>| unsafe { S::call(&body, shape, run) };
         // SAFETY: as above; the body borrows for `'s`, within which the queue's frame finishes.
-        let reusable = unsafe { Reusable::new(&self.queue.lane, self.spec.name, &access, erased) };
+        let reusable = unsafe {
+            Reusable::new(
+                &self.queue.lane,
+                self.spec.name,
+                &access,
+                <S as Style<A::Kind, &F>>::DEFERS,
+                erased,
+            )
+        };
         Operator(Arc::new(or_panic(reusable)), PhantomData)
     }
 }

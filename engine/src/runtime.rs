@@ -35,7 +35,7 @@ pub(crate) struct Runtime {
     this: Weak<Runtime>,
     /// Best effort, so it publishes nothing.
     shut_down: AtomicBool,
-    pub(crate) tiny: Tiny,
+
     pub(crate) crew: Crew,
     pub(crate) seats: Box<[Seat]>,
 
@@ -49,6 +49,7 @@ pub(crate) struct Runtime {
     pub(crate) spilled: CachePadded<Backlog<OldestFirst>>,
     pub(crate) board: CachePadded<Board>,
     pub(crate) idle: Idle,
+    pub(crate) tiny: CachePadded<Tiny>,
     pub(crate) ledger: CachePadded<Ledger>,
 
     pub(crate) unreported: CachePadded<FailureList>,
@@ -73,7 +74,7 @@ impl Runtime {
             process: Process::current(),
             this: this.clone(),
             shut_down: AtomicBool::new(false),
-            tiny: Tiny::default(),
+            tiny: CachePadded::default(),
             crew: Crew::new(naive, stack_size),
             seats: (0..seats).map(Seat::new).collect(),
             order: SpinLock::new(Order::main(&nodes, naive)).into(),

@@ -36,7 +36,7 @@ pub struct Sequence<'n, 's: 'n> {
 
 impl<'n, 's> Sequence<'n, 's> {
     pub(crate) fn open(run: &Run<'_>) -> Self {
-        let lane = Lane::new(run.runtime.shared(), Some(run.defer(true).0));
+        let lane = Lane::new(run.runtime.shared(), Some(run.defer(true)));
         Self { queue: Queue::new(lane), outer: PhantomData }
     }
 

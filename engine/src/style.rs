@@ -8,6 +8,9 @@ use crate::raw::grant::Run;
 use crate::{BodyResult, Completion, Sequence};
 
 pub(crate) trait Style<K: Kind, F> {
+    /// Whether the operation can outlast its body.
+    const DEFERS: bool = false;
+
     /// # Safety
     /// The running operation was pushed with an access set of this kind and shape, and this is its
     /// only body.
@@ -37,6 +40,8 @@ impl<K: Kind, F: for<'a> FnOnce(Item<'a, K>) -> BodyResult> Style<K, F> for Fall
 }
 
 impl<K: Kind, F: FnOnce(Completion<K>)> Style<K, F> for Async {
+    const DEFERS: bool = true;
+
     unsafe fn call(body: F, shape: K::Shape, run: &Run<'_>) -> BodyResult {
         // SAFETY: promised by the caller.
         body(unsafe { Completion::new(run, shape) });
@@ -45,6 +50,8 @@ impl<K: Kind, F: FnOnce(Completion<K>)> Style<K, F> for Async {
 }
 
 impl<'s, K: Kind, F: for<'n> FnOnce(Item<'n, K>, Sequence<'n, 's>)> Style<K, F> for Nested<'s> {
+    const DEFERS: bool = true;
+
     unsafe fn call(body: F, shape: K::Shape, run: &Run<'_>) -> BodyResult {
         let sequence = Sequence::open(run);
         // SAFETY: promised by the caller. The body works for any `'n`, so the view can go only into

@@ -20,6 +20,8 @@ pub(crate) const NODE_CHUNK: usize = sized(64, 1);
 pub(crate) const BLOCK: usize = 16 << 10;
 /// One parked operation pins its whole block, so past this many blocks records go to the heap.
 pub(crate) const BLOCK_BUDGET: usize = 512;
+/// A shorter recording gains too little from being walked; see [`plan`](crate::raw::plan).
+pub(crate) const SHORTEST_WALK: usize = sized(64, 2);
 /// Failures listed in full; further ones are counted.
 pub(crate) const LISTED_FAILURES: usize = 1024;
 
@@ -28,7 +30,11 @@ pub(crate) const ROUND: u64 = 2_500;
 /// Below this cost per operation, a second thread adds more cache misses than it takes work.
 pub(crate) const TINY_OPERATION: u64 = 70;
 /// Tiny operations can look this slow while two threads contend for their variables.
-pub(crate) const CONTENDED_OPERATION: u64 = 350;
+pub(crate) const SHORT_OPERATION: u64 = 350;
+/// Above this cost per operation, another thread never does harm worth a [contest](crate::sched::contest).
+pub(crate) const CONTESTED_OPERATION: u64 = 1_500;
+/// Up to this cost per step, walking a replay on one thread beats pushing its steps to two.
+pub(crate) const WALKED_STEP: u64 = 200;
 /// What a round costs besides its operations: the claim, cold lines and the clock.
 pub(crate) const ROUND_OVERHEAD: u64 = 200;
 /// How long a thread steps aside to learn whether the others are faster without it.

@@ -1,11 +1,12 @@
 //! From an operation whose needs hold to one whose body has run.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::context::Context;
 use super::frame::{Frame, Stake};
 use super::op::{Op, OpRef};
+use super::plan::Walk;
 use super::ticket::Ticket;
 use crate::error::Cause;
 use crate::runtime::Runtime;
@@ -33,13 +34,21 @@ pub(crate) enum End {
     Now(Spent),
     /// A frame owns the operation, and ends it when this stake and all others are gone.
     Deferred(Stake),
+    /// The operation ends after this walk.
+    Walk(Spent, Walk),
+}
+
+/// What a body leaves for its operation to wait for.
+enum Sequel {
+    Frame(Stake),
+    Walk(Walk),
 }
 
 /// Proof that an operation's needs hold (rule 1), given to its body.
 pub(crate) struct Run<'a> {
     pub(crate) runtime: &'a Runtime,
     pub(crate) op: OpRef<'a>,
-    deferred: OnceCell<Stake>,
+    sequel: Cell<Option<Box<Sequel>>>,
 }
 
 impl Op {
@@ -60,6 +69,13 @@ impl Op {
 }
 
 impl Granted {
+    /// # Safety
+    /// The operation's needs hold, and none of its variables needs attention.
+    #[inline(always)]
+    pub(super) unsafe fn assume(op: Op) -> Self {
+        Self { op, attention: false }
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> OpRef<'_> {
         self.op.get()
@@ -79,7 +95,7 @@ impl Granted {
         skip: bool,
     ) -> Result<Spent, Box<Aftermath>> {
         let op = self.op.get();
-        let run = Run { runtime: context.runtime, op, deferred: OnceCell::new() };
+        let run = Run { runtime: context.runtime, op, sequel: Cell::new(None) };
         // SAFETY: this uses up the only `Granted` of the record (rule 4).
         let body = || unsafe { op.consume((!skip).then_some(&run)) };
         let cause = context.running(op, || match catch_unwind(AssertUnwindSafe(body)) {
@@ -87,37 +103,60 @@ impl Granted {
             Ok(Err(error)) => Some(Box::new(Cause::Returned(error))),
             Err(payload) => Some(Box::new(Cause::Panic(payload))),
         });
-        match (run.deferred.into_inner(), cause) {
+        match (run.sequel.into_inner(), cause) {
             (None, None) => Ok(Spent(self.op)),
-            (deferred, cause) => Err(Aftermath::new(self.op, deferred, cause)),
+            (sequel, cause) => Err(Aftermath::new(self.op, sequel, cause)),
         }
     }
 }
 
 impl Aftermath {
     #[cold]
-    fn new(op: Op, deferred: Option<Stake>, cause: Option<Box<Cause>>) -> Box<Self> {
-        let end = deferred.map_or(End::Now(Spent(op)), End::Deferred);
+    fn new(op: Op, sequel: Option<Box<Sequel>>, cause: Option<Box<Cause>>) -> Box<Self> {
+        let end = match sequel.map(|sequel| *sequel) {
+            None => End::Now(Spent(op)),
+            Some(Sequel::Frame(stake)) => End::Deferred(stake),
+            Some(Sequel::Walk(walk)) => End::Walk(Spent(op), walk),
+        };
         Box::new(Self { end, cause: cause.map(|cause| *cause) })
+    }
+
+    /// For a body that cannot outlast its call.
+    #[cold]
+    pub(crate) fn into_plain(self) -> (Spent, Option<Cause>) {
+        let End::Now(spent) = self.end else { unreachable!("the body is plain or fallible") };
+        (spent, self.cause)
     }
 }
 
 impl Run<'_> {
     /// Hands the operation's end to a new frame, which has an order of its own if `nested`.
-    /// A body does this at most once.
-    pub(crate) fn defer(&self, nested: bool) -> (Arc<Frame>, &Stake) {
-        assert!(self.deferred.get().is_none(), "an operation is deferred once");
+    pub(crate) fn defer(&self, nested: bool) -> Arc<Frame> {
         // SAFETY: `consume` gives up the operation when it finds the stake, and holds that until
         // the body has returned.
         let (frame, stake) = unsafe { Frame::parent(self.runtime, self.op, nested) };
-        (frame, self.deferred.get_or_init(|| stake))
+        self.follow_with(Sequel::Frame(stake));
+        frame
+    }
+
+    /// Like [`defer`](Self::defer), for one further holder that keeps the operation from ending.
+    pub(crate) fn defer_to_handle(&self) -> Stake {
+        Stake::new(&self.defer(false))
+    }
+
+    pub(super) fn continue_as(&self, walk: Walk) {
+        self.follow_with(Sequel::Walk(walk));
+    }
+
+    fn follow_with(&self, sequel: Sequel) {
+        assert!(self.sequel.replace(Some(Box::new(sequel))).is_none(), "a body has one sequel");
     }
 }
 
 impl End {
     pub(crate) fn op(&self) -> OpRef<'_> {
         match self {
-            Self::Now(Spent(op)) => op.get(),
+            Self::Now(Spent(op)) | Self::Walk(Spent(op), _) => op.get(),
             Self::Deferred(stake) => stake.parent().expect("deferring makes a parent's frame"),
         }
     }

@@ -45,6 +45,25 @@ struct Counts {
 
 const DELETED: u64 = u64::MAX;
 
+/// What a run of accesses does to a variable's counts.
+#[derive(Default)]
+pub(super) struct Span {
+    pub(super) accesses: u64,
+    /// `accesses` just after its last write, if it has one.
+    pub(super) after_write: Option<u64>,
+    writes: u64,
+}
+
+impl Span {
+    pub(super) fn add(&mut self, mode: Mode) {
+        self.accesses += 1;
+        if mode.is_exclusive() {
+            self.after_write = Some(self.accesses);
+            self.writes += u64::from(mode.writes());
+        }
+    }
+}
+
 /// The variables that an operation declares. Walking them runs no user code.
 pub trait Claims {
     /// How many there are.
@@ -151,6 +170,23 @@ impl Handle {
             counts.pushed - 1
         });
         Ticket::new(self.node, mode, need)
+    }
+
+    /// Takes the places of a whole span. Returns `pushed` and `after_write` as they were.
+    #[inline]
+    pub(super) fn reserve(&self, locked: &mut Locked<'_>, span: &Span) -> [u64; 2] {
+        self.counts(locked, |counts| {
+            let before = [counts.pushed, counts.after_write];
+            counts.after_write =
+                span.after_write.map_or(counts.after_write, |offset| counts.pushed + offset);
+            counts.pushed += span.accesses;
+            counts.writes += span.writes;
+            before
+        })
+    }
+
+    pub(super) fn node(&self) -> &'static Node {
+        self.node
     }
 
     /// Calls `look` with the node and the number of writes pushed, unless the variable is gone and

@@ -63,6 +63,11 @@ impl Lane {
         std::ptr::from_ref(self.order()).addr()
     }
 
+    /// Whether its operations go to the engine's ring.
+    pub(super) fn uses_ring(&self) -> bool {
+        !self.runtime.naive && !self.frame.as_ref().is_some_and(|frame| frame.is_nested())
+    }
+
     #[inline(always)]
     pub(super) fn lock(&self) -> Locked<'_> {
         Locked::new(self)

@@ -8,7 +8,8 @@
 //!    can reach a node keeps that runtime alive.
 //! 3. **A value outlives its tickets.** Deletion takes a variable's last ticket, as a write.
 //! 4. **One owner.** An [`Op`](op::Op) is never copied. Its record does not move or change, and is
-//!    freed only by retiring it. Its body is consumed exactly once before that.
+//!    freed only by retiring it. Its body is consumed exactly once before that. (A walk's
+//!    prebuilt records are instead lent to one step at a time; see [`plan`].)
 //! 5. **Push-side counts** are touched only under the lock of the variable's own order.
 //! 6. **A stake keeps its frame** alive and unfinished. Every operation has one in its owner, so
 //!    what a scope or a parent lends is valid until the operation has ended.
@@ -27,6 +28,7 @@ pub(crate) mod lane;
 pub(crate) mod node;
 pub(crate) mod op;
 pub(crate) mod order;
+pub(crate) mod plan;
 pub(crate) mod platform;
 pub(crate) mod reuse;
 pub(crate) mod ring;

@@ -111,7 +111,9 @@ impl Body for Reused {
 
     #[inline]
     fn run(self, run: &Run<'_>) -> BodyResult {
-        prefetch((self.upcoming + size_of::<Option<Cow<'_, str>>>()) as *const u8);
+        let closure = self.upcoming + size_of::<Option<Cow<'_, str>>>();
+        prefetch(closure as *const u8);
+        prefetch((closure + 24) as *const u8);
         // SAFETY: promised to `new`.
         (unsafe { self.template.as_ref() }.body)(run)
     }
@@ -136,6 +138,29 @@ impl Draft {
     #[inline(always)]
     pub(crate) unsafe fn new<B: Body>(
         (bump, arena): (&mut Bump, &Arena),
+        mut label: Label,
+        tickets: usize,
+        body: B,
+    ) -> Self {
+        let (start, source) =
+            bump.allocate(arena, Self::size::<B>(label.extras.is_some(), tickets));
+        label.flags |= if source == Source::Heap { flag::ON_HEAP } else { 0 };
+        // SAFETY: promised by the caller, and the memory has the size.
+        unsafe { Self::at(start, label, tickets, body) }
+    }
+
+    #[inline(always)]
+    pub(super) fn size<B>(has_extras: bool, tickets: usize) -> usize {
+        let body = if is_inline::<B>() { size_of::<B>() } else { size_of::<Box<B>>() };
+        let extras = if has_extras { size_of::<Extras>() } else { 0 };
+        extras + size_of::<Header>() + tickets * size_of::<Ticket>() + body.next_multiple_of(ALIGN)
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new); `start` is aligned, and has [`size`](Self::size) bytes.
+    #[inline(always)]
+    pub(super) unsafe fn at<B: Body>(
+        start: NonNull<u8>,
         label: Label,
         tickets: usize,
         body: B,
@@ -144,11 +169,7 @@ impl Draft {
         let before_header = extras.as_ref().map_or(0, size_of_val);
         let before_tickets = before_header + size_of::<Header>();
         let before_body = before_tickets + tickets * size_of::<Ticket>();
-        let body_size = if is_inline::<B>() { size_of::<B>() } else { size_of::<Box<B>>() };
-        let (start, source) = bump.allocate(arena, before_body + body_size.next_multiple_of(ALIGN));
-        flags |= B::FLAGS;
-        flags |= if source == Source::Heap { flag::ON_HEAP } else { 0 };
-        flags |= if extras.is_some() { flag::HAS_EXTRAS } else { 0 };
+        flags |= B::FLAGS | if extras.is_some() { flag::HAS_EXTRAS } else { 0 };
         // SAFETY: the parts lie within the allocation, at offsets that are multiples of `ALIGN`.
         unsafe {
             let header = start.add(before_header).cast();
@@ -219,6 +240,19 @@ impl Op {
     pub(crate) fn prefetch(&self) {
         prefetch(self.0.as_ptr());
         prefetch(self.0.as_ptr().wrapping_byte_add(64));
+    }
+
+    /// Lets a walk's prebuilt record stand for the step at `position` of the walker's replay.
+    ///
+    /// # Safety
+    /// Nothing else uses the record. The result is not retired, nor used after `walker` has ended.
+    #[inline(always)]
+    pub(super) unsafe fn lend(&self, walker: OpRef<'_>, position: u64) -> Op {
+        // SAFETY: promised above.
+        let header = unsafe { &mut *self.0.as_ptr() };
+        header.position_and_flags = position << 8 | u64::from(flag::REUSED);
+        header.owner = walker.header().owner;
+        Op(self.0)
     }
 
     /// Frees the record. A body that was not consumed is leaked.
@@ -301,6 +335,12 @@ impl<'a> OpRef<'a> {
     pub(crate) fn owner(self) -> Option<&'a Frame> {
         // SAFETY: the record has a stake in it (rule 6).
         self.header().owner.map(|frame| unsafe { frame.as_ref() })
+    }
+
+    /// One more stake in the operation's owner.
+    pub(super) fn another_stake(self) -> Option<Stake> {
+        // SAFETY: the record's own stake is only borrowed, to clone it.
+        self.header().owner.map(|frame| unsafe { Stake::from_raw(frame) }.clone())
     }
 
     #[inline]

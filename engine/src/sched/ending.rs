@@ -83,12 +83,7 @@ impl<'a> Ending<'a> {
     #[inline(always)]
     fn advance<const USUAL: bool>(&mut self, op: Op) {
         let view = op.view::<USUAL>();
-        for &ticket in view.tickets() {
-            if ticket.mode().writes() {
-                ticket.node().count_write();
-            }
-            ticket.node().advance(&mut self.released);
-        }
+        self.advance_variables(view);
         if view.has(flag::DELETES) {
             self.delete(view.tickets()[0].node());
         }
@@ -96,6 +91,29 @@ impl<'a> Ending<'a> {
         let Retired { owner, group } = op.retire::<USUAL>(&self.runtime.arena, &mut self.records);
         owner.into_iter().for_each(|stake| self.owner.add(stake));
         group.into_iter().for_each(|stake| self.group.add(stake));
+    }
+
+    /// Ends a walked step, which has no record or stake of its own to give back.
+    #[inline(always)]
+    pub(crate) fn end_step(&mut self, step: OpRef<'_>) {
+        self.advance_variables(step);
+        self.ends += 1;
+    }
+
+    #[inline(always)]
+    fn advance_variables(&mut self, op: OpRef<'_>) {
+        for &ticket in op.tickets() {
+            if ticket.mode().writes() {
+                ticket.node().count_write();
+            }
+            ticket.node().advance(&mut self.released);
+        }
+    }
+
+    pub(crate) fn publish_ends_if_many(&mut self) {
+        if self.ends >= self.runtime.ends_per_batch {
+            self.publish_ends();
+        }
     }
 
     #[inline(never)]

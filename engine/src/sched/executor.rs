@@ -220,6 +220,10 @@ impl Executor<'_> {
         let failure = skipped.or(own);
         match end {
             End::Now(spent) => self.ending.end(spent, true, failure),
+            End::Walk(spent, walk) => {
+                self.walk(walk, spent.0.get());
+                self.ending.end(spent, false, None);
+            }
             End::Deferred(stake) => {
                 failure.iter().for_each(|error| stake.failures.add(error, false));
                 self.ending.release(stake);

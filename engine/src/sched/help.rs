@@ -50,6 +50,7 @@ impl Runtime {
     /// Helps, and then sleeps, until `gauge` reaches `goal`.
     #[inline(never)]
     pub(crate) fn help_until(&self, gauge: &Gauge, goal: u64, beyond: impl Fn(OpRef<'_>) -> bool) {
+        self.tiny.contest.reopen();
         if !self.help(gauge, goal, beyond) {
             self.hurry();
             gauge.wait(goal, None);

@@ -1,6 +1,7 @@
 //! Who runs which operation when, and how ends are counted.
 
 pub(crate) mod backlog;
+pub(crate) mod contest;
 pub(crate) mod crew;
 pub(crate) mod ending;
 pub(crate) mod executor;
@@ -11,4 +12,5 @@ pub(crate) mod pace;
 pub(crate) mod parked;
 pub(crate) mod search;
 pub(crate) mod summon;
+pub(crate) mod walk;
 pub(crate) mod watch;

@@ -10,8 +10,8 @@ use crate::raw::op::{Op, OpRef};
 use crate::raw::seat::{KnownTail, Seated};
 use crate::raw::ticket::Ticket;
 use crate::runtime::Runtime;
-use crate::sync::spin_until;
-use crate::tuning::{BATCH, PROBE, SPIN_BEFORE_PARKING};
+use crate::sync::{now, spin_until};
+use crate::tuning::{BATCH, PROBE};
 
 /// Every so many searches, the places that come last come first, so that nothing starves.
 const FAIRNESS: u32 = 32;
@@ -43,7 +43,7 @@ impl Shift<'_, '_> {
         work: impl FnOnce(&mut Shift<'_, '_>) -> R,
     ) -> R {
         Executor::with(runtime, Some(&seat), |executor| {
-            let pacer = Pacer::new(&seat.seat.public.pace);
+            let pacer = Pacer::new(&runtime.tiny, &seat.seat.public.pace);
             let main_ring = KnownTail::new(&runtime.ring);
             let mut shift = Shift {
                 executor,
@@ -139,15 +139,20 @@ impl Shift<'_, '_> {
         self.executor.share_everything();
         self.parked_in_a_row += 1;
         if self.parked_in_a_row > 2 {
+            self.pacer.note_parked();
             self.park_with_followers(op, behind);
             return None;
         }
         if self.parked_in_a_row == 1 && self.runtime.seats.len() > 1 {
-            spin_until(SPIN_BEFORE_PARKING, || {
+            spin_until(self.pacer.patience(), || {
                 op.get().tickets().iter().all(|ticket| ticket.is_due())
             });
         }
-        Executor::park_or_grant(op)
+        let granted = Executor::park_or_grant(op);
+        if granted.is_none() {
+            self.pacer.note_parked();
+        }
+        granted
     }
 
     /// Also parks the claimed operations that queue up behind the same variable. One at a time,
@@ -194,10 +199,7 @@ impl Shift<'_, '_> {
 
     #[inline(always)]
     fn search(&mut self) -> Option<Task> {
-        if self.pacer.take_probe()
-            && self.runtime.occupied_seats() > 1
-            && self.others_are_faster_alone()
-        {
+        if self.pacer.take_contest() && self.others_are_faster_alone() {
             return None;
         }
         self.searches += 1;
@@ -272,15 +274,26 @@ impl Shift<'_, '_> {
         Some(Task::Op(first))
     }
 
-    /// Pauses, to see whether the other threads then run at the pace of tiny operations.
+    /// Takes the next step of a [contest](super::contest).
     #[cold]
     fn others_are_faster_alone(&mut self) -> bool {
+        let (runtime, own) = (self.runtime, self.seat.seat.index);
+        let others = || runtime.seats.iter().filter(|seat| seat.index != own && seat.is_occupied());
+        let run = runtime.seats.iter().map(|seat| seat.public.pace.operations_run()).sum();
+        let contest = &runtime.tiny.contest;
+        let Some(joint_rate) = others().next().and_then(|_| contest.step(now(), run)) else {
+            return false;
+        };
         self.executor.publish();
         self.executor.share_everything();
-        let runtime = self.runtime;
         let before = runtime.progress();
         let interrupted = spin_until(PROBE, || runtime.has_pressing_work());
+        let rate: f64 = others().map(|seat| 1.0 / seat.public.pace.cost().max(1) as f64).sum();
+        let faster = !interrupted && runtime.progress() > before + 1 && rate > joint_rate;
+        // With a margin, so that the others' own rounds go on counting as tiny.
+        contest.conclude(now(), faster.then(|| (1.5 * others().count() as f64 / rate) as u64 + 1));
+        runtime.set_tiny(faster.then_some(true));
         self.pacer.start_round();
-        !interrupted && runtime.tiny.get() && runtime.progress() != before
+        faster
     }
 }

@@ -1,8 +1,10 @@
 //! Reusable operators, recording and replay.
 
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
-use varflow::{Builder, ErrorKind, NaiveEngine};
+use varflow::{Builder, EngineKind, ErrorKind, NaiveEngine};
 
 use crate::harness::*;
 
@@ -79,6 +81,63 @@ fn replays_are_ordered_variable_by_variable_and_overlap() {
         assert_eq!((quick.get().unwrap(), slow.version_reached()), (3, 0));
         held.complete(Ok(()));
         assert_eq!(slow.get().unwrap(), 3);
+    });
+}
+
+/// Long recordings of tiny steps are run another way once they have proved tiny.
+#[test]
+fn many_replays_of_tiny_steps_keep_the_meaning() {
+    on_every_engine(|engine| {
+        let [x, y, other] = [0_u64; 3].map(|value| engine.var(value));
+        let add = engine.operator(x.write(), |x| *x += 1);
+        let sum = engine.op("sum").operator_fallible(
+            (x.read().versioned(), y.write()),
+            |((x, version), y)| {
+                assert!(version >= *x);
+                *y += x;
+                if *x == 150_250 { Err("no".into()) } else { Ok(()) }
+            },
+        );
+        let count = engine.operator(other.write(), |other| *other += 1);
+        let recording = engine.record([&add, &sum, &count].repeat(500)).unwrap();
+        for round in 1..=300 {
+            let held = (round % 50 == 0 && engine.kind() == EngineKind::Threaded)
+                .then(|| hold(&engine, &y));
+            engine.replay(&recording);
+            if round % 10 < 3 {
+                assert_eq!(other.get().unwrap(), round * 500);
+            }
+            held.into_iter().for_each(|held| held.complete(Ok(())));
+        }
+        assert_eq!(y.get().unwrap(), (1..=150_000).sum::<u64>());
+        for _ in 0..2 {
+            engine.replay(&recording);
+        }
+        assert_eq!(blamed(engine.wait_all()), ["sum"]);
+        y.clear_failure();
+        assert_eq!([x.get().unwrap(), y.get().unwrap()], [151_000, (1..=150_250).sum()]);
+        assert_eq!((other.version(), other.version_reached()), (151_000, 151_000));
+    });
+}
+
+#[test]
+fn steps_that_stop_being_tiny_run_in_parallel_again() {
+    on_parallel(|engine| {
+        let (slow, threads) = (engine.var(false), Arc::new(Mutex::new(HashSet::new())));
+        let used = threads.clone();
+        let step = engine.operator(slow.read(), move |&slow| {
+            if slow {
+                used.lock().unwrap().insert(thread::current().id());
+                thread::sleep(MOMENT / 20);
+            }
+        });
+        let recording = engine.record([&step; 200]).unwrap();
+        (0..200).for_each(|_| (engine.replay(&recording), engine.wait_all().unwrap()).1);
+        engine.push(slow.write(), |slow| *slow = true);
+        slow.wait().unwrap();
+        engine.replay(&recording);
+        engine.wait_all().unwrap();
+        assert!(threads.lock().unwrap().len() > 1);
     });
 }
 

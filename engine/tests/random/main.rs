@@ -58,11 +58,14 @@ fn both_engines_give_the_sequential_values_versions_and_errors() {
     }
 }
 
+/// Two variables, each with the version that a write saw.
+type Versions = [(usize, u64); 2];
+
 /// Variables that all pushers write. Each write logs the versions that it saw, which gives the
 /// order that the engine chose.
 struct Shared {
     variables: [Var<u64>; 4],
-    log: Arc<Mutex<HashMap<[(usize, u64); 2], usize>>>,
+    log: Arc<Mutex<HashMap<Versions, usize>>>,
 }
 
 impl Shared {

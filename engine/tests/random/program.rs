@@ -129,6 +129,13 @@ impl Generator {
         (0..self.rng.usize(0..8)).map(|_| self.op(VARIABLES, 0)).collect()
     }
 
+    /// Sometimes a chain long enough for a replay to walk it.
+    fn recorded_ops(&mut self) -> Vec<Op> {
+        let ops = self.ops();
+        let repeats = if ops.len() <= 2 { 64 } else { 1 };
+        std::iter::repeat_n(ops, repeats).flatten().collect()
+    }
+
     /// Whether a single push ran can be seen afterwards; for children and reused bodies it cannot.
     fn settings(&mut self, single: bool, cancelled: &[bool; GROUPS]) -> Settings {
         let group = Some(self.rng.usize(0..3 * GROUPS)).filter(|&group| group < GROUPS);
@@ -161,7 +168,7 @@ pub fn generate(seed: u64, length: usize, exclusive: bool) -> Program {
                 0..16 => Step::ClearFailure(variable),
                 16..22 => Step::Replace(variable),
                 22..26 => Step::Reuse {
-                    ops: maker.ops(),
+                    ops: maker.recorded_ops(),
                     replay: maker.rng.bool(),
                     times: maker.rng.usize(0..4),
                     settings: maker.settings(false, &cancelled),

@@ -75,20 +75,34 @@ fn scope_exit_against_the_drop_of_an_escaped_handle() {
 
 #[test]
 fn replay_against_an_outside_push() {
-    model(2, || {
-        let queue = two_seats();
-        let (x, (captured, drops)) = (queue.var(Checked::new(0)), Checked::counted(1));
-        let append = queue.operator(x.write(), move |x| x.append(captured.get()));
-        let (recording, outside) = (queue.record([&append, &append]).unwrap(), x.clone());
-        drop(append);
-        race(
-            move || outside.engine().push(outside.write(), |x| x.append(2)),
-            || {
-                queue.replay(&recording);
-                drop(recording);
-            },
-        );
-        assert_eq!(drops(), 1);
-        assert!(matches!(x.into_inner().unwrap().get(), 112 | 211));
-    });
+    model(2, || replay_against_push(false));
+}
+
+/// In a model, every replay after the first is walked.
+#[test]
+fn walked_replay_against_an_outside_push() {
+    model(2, || replay_against_push(true));
+}
+
+fn replay_against_push(walked: bool) {
+    let queue = two_seats();
+    let (x, (captured, drops)) = (queue.var(Checked::new(0)), Checked::counted(1));
+    let append = queue.operator(x.write(), move |x| x.append(captured.get()));
+    let (recording, outside) = (queue.record([&append, &append]).unwrap(), x.clone());
+    drop(append);
+    if walked {
+        loom::stop_exploring();
+        queue.replay(&recording);
+        queue.push(x.write(), |x| x.set(0));
+        loom::explore();
+    }
+    race(
+        move || outside.engine().push(outside.write(), |x| x.append(2)),
+        || {
+            queue.replay(&recording);
+            drop(recording);
+        },
+    );
+    assert_eq!(drops(), 1);
+    assert!(matches!(x.into_inner().unwrap().get(), 112 | 211));
 }

@@ -24,8 +24,8 @@ fn a_busy_worker_leaves_nothing_unnoticed() {
         let engine = threaded(2);
         let ((to_first, for_first), (sender, receiver)) = (Mailbox::new(), Mailbox::new());
         engine.push((), move |()| sender.send(for_first.receive()));
-        engine.push((), move |()| to_first.send(()));
-        receiver.receive();
+        engine.push((), move |()| to_first.send(3));
+        assert_eq!(receiver.receive(), 3);
         finish(engine);
     });
 }
