@@ -133,8 +133,9 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Cuts the block into a grid and calls `body` on each cell, in parallel, with its rows and
-    /// columns. A thread tends to get cells that follow each other, row by row or column by column.
+    /// Cuts the block into a grid and calls `body`, in parallel, on rectangles of its cells, with
+    /// their rows and columns. A thread tends to get cells that follow each other, row by row or
+    /// column by column; how many it gets at once depends on timing.
     pub fn for_grid(
         &mut self,
         rows: Cuts,
@@ -143,16 +144,18 @@ impl<'a> Block<'a> {
         body: &CellBody<'_>,
     ) -> Allocated {
         let failure = OnceLock::new();
-        let cells = |cells: Range<usize>| {
-            for cell in cells {
-                let (rows, cols) = if by_column {
-                    (rows.part(cell % rows.parts()), cols.part(cell / rows.parts()))
-                } else {
-                    (rows.part(cell / cols.parts()), cols.part(cell % cols.parts()))
-                };
+        let (outer, inner) = if by_column { (cols, rows) } else { (rows, cols) };
+        let cells = |mut cells: Range<usize>| {
+            while !cells.is_empty() {
+                let (line, first) = (cells.start / inner.parts(), cells.start % inner.parts());
+                let along = cells.len().min(inner.parts() - first);
+                let lines = if first == 0 { cells.len() / along } else { 1 };
+                cells.start += lines * along;
+                let spans = (outer.span(line..line + lines), inner.span(first..first + along));
+                let (rows, cols) = if by_column { (spans.1, spans.0) } else { spans };
                 // SAFETY: each cell is visited once, and the parts of `Cuts` do not overlap.
-                let cell = unsafe { self.shared_part(rows.clone(), cols.clone()) };
-                if let Err(error) = body(rows, cols, cell) {
+                let part = unsafe { self.shared_part(rows.clone(), cols.clone()) };
+                if let Err(error) = body(rows, cols, part) {
                     failure.get_or_init(|| error);
                 }
             }
@@ -348,7 +351,7 @@ impl<'a> Block<'a> {
     }
 }
 
-/// What [`Block::for_grid`] calls with the rows and columns of a cell.
+/// What [`Block::for_grid`] calls with the rows and columns of its rectangle.
 pub type CellBody<'a> = dyn Fn(Range<usize>, Range<usize>, Block<'_>) -> Allocated + Sync + 'a;
 
 /// The floats in a cache line.

@@ -7,7 +7,7 @@ use varflow::parallel;
 /// The least work worth handing to another thread, in cycles: about two microseconds.
 const LEAST_CYCLES: usize = 6000;
 /// Enough parts that a thread which falls behind holds the others up only briefly.
-const PARTS_PER_THREAD: usize = 8;
+const PARTS_PER_THREAD: usize = 16;
 
 /// How many parts a loop of about `cycles` should have.
 pub fn parts_for(cycles: usize) -> usize {
@@ -57,19 +57,20 @@ impl Cuts {
         self.parts
     }
 
-    /// One of the parts.
+    /// Some parts together.
     #[inline]
-    pub fn part(&self, index: usize) -> Range<usize> {
-        if self.parts == 1 {
-            return 0..self.len;
-        }
-        let start = |index: usize| (index * self.units / self.parts * self.unit).min(self.len);
-        start(index)..start(index + 1)
+    pub fn span(&self, parts: Range<usize>) -> Range<usize> {
+        let start = |part: usize| match part {
+            0 => 0,
+            _ if part >= self.parts => self.len,
+            _ => (part * self.units / self.parts * self.unit).min(self.len),
+        };
+        start(parts.start)..start(parts.end)
     }
 
     /// The parts in order.
     pub fn iter(self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.parts).map(move |index| self.part(index))
+        (0..self.parts).map(move |index| self.span(index..index + 1))
     }
 }
 

@@ -5,7 +5,7 @@ use super::cuts::Cuts;
 use super::layout::{Images, Order};
 use super::matmul::{Axis, Matrix, copy};
 use super::scratch::Allocated;
-use super::simd::vectorized;
+use super::shuffles::interleave;
 
 /// Where each row, or each column, of an output comes from.
 pub struct Sources {
@@ -83,43 +83,17 @@ pub struct Pile<'a> {
 /// Fills each row of `out` with a channel from each of the `piles` in turn.
 pub fn deal(piles: &[Pile<'_>], mut out: Block<'_>) -> Allocated {
     out.for_rows(Cuts::for_work(out.rows(), 1, out.rows() * out.cols() / 2), |pixels, mut out| {
-        vectorized(
-            #[inline(always)]
-            || {
-                for (row, pixel) in pixels.enumerate() {
-                    let (out, channels) = (out.row(row), |pile: usize| {
-                        &piles[pile].values[pixel * piles[pile].stride..]
-                    });
-                    if piles.len() == 2 {
-                        interleave(channels(0), channels(1), out);
-                        continue;
-                    }
-                    for pile in 0..piles.len() {
-                        let places = out[pile..].iter_mut().step_by(piles.len());
-                        places.zip(channels(pile)).for_each(|(place, value)| *place = *value);
-                    }
-                }
-            },
-        );
+        for (row, pixel) in pixels.enumerate() {
+            let (out, channels) =
+                (out.row(row), |pile: usize| &piles[pile].values[pixel * piles[pile].stride..]);
+            if piles.len() == 2 && interleave(channels(0), channels(1), out) {
+                continue;
+            }
+            for pile in 0..piles.len() {
+                let places = out[pile..].iter_mut().step_by(piles.len());
+                places.zip(channels(pile)).for_each(|(place, value)| *place = *value);
+            }
+        }
         Ok(())
     })
-}
-
-#[inline(always)]
-fn interleave(even: &[f32], odd: &[f32], out: &mut [f32]) {
-    /// Rows are too short to afford a scalar tail, so the last step overlaps the one before.
-    const STEP: usize = 8;
-    let pairs = out.as_chunks_mut().0;
-    let Some(last) = pairs.len().checked_sub(STEP) else { return pair_up(even, odd, pairs) };
-    for start in (0..pairs.len()).step_by(STEP) {
-        let start = start.min(last);
-        pair_up(&even[start..][..STEP], &odd[start..][..STEP], &mut pairs[start..][..STEP]);
-    }
-}
-
-#[inline(always)]
-fn pair_up(even: &[f32], odd: &[f32], pairs: &mut [[f32; 2]]) {
-    for ((pair, even), odd) in pairs.iter_mut().zip(even).zip(odd) {
-        *pair = [*even, *odd];
-    }
 }

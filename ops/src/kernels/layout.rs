@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use varflow::parallel;
 
 use super::block::Block;
-use super::cuts::Cuts;
+use super::cuts::{Cuts, parts_for};
 use super::matmul::{Axis, Matrix, copy};
 use super::scratch::{Allocated, Scratch};
 
@@ -109,26 +109,27 @@ impl Images {
         fill: &(dyn Fn(Range<usize>, &mut [f32]) -> Allocated + Sync),
     ) -> Allocated {
         let each = self.each().max(input.each());
-        for_chunks(Block::new(out, self.each()), 1, each, &|images, mut out| {
+        for_chunks(Block::new(out, self.each()), 1, (each, 1), &|images, mut out| {
             Self { batch: images.len(), ..*self }.write(out.contiguous(), |out| fill(images, out))
         })
     }
 }
 
-/// Calls `body` on a few images of `out` at a time. Each has `rows` rows, and takes `floats` of
-/// the cache to make.
+/// Calls `body` on a few images of `out` at a time: as many as the cache holds, if each takes
+/// `floats` of it, but if possible `least`. Each has `rows` rows.
 pub fn for_chunks(
     mut out: Block<'_>,
     rows: usize,
-    floats: usize,
+    (floats, least): (usize, usize),
     body: &(dyn Fn(Range<usize>, Block<'_>) -> Allocated + Sync),
 ) -> Allocated {
     let batch = out.rows().checked_div(rows).unwrap_or(0);
-    let chunks = batch.div_ceil((CHUNK / floats.max(1)).max(1));
-    // Too few chunks to share out evenly go one by one, and the loops inside them are split.
-    let shared = if chunks >= 4 * parallel::threads() { chunks } else { 1 };
-    out.for_rows(Cuts::new(out.rows(), rows, shared), |band, mut out| {
-        for chunk in Cuts::new(band.len(), rows, chunks / shared).iter() {
+    let most = (CHUNK / floats.max(1)).max(least);
+    // A few images cannot be shared out evenly. They go in turn, and the loops inside are split.
+    let parts = Some(parts_for(batch.saturating_mul(floats)).min(batch / least));
+    let parts = parts.filter(|parts| *parts >= 4 * parallel::threads()).unwrap_or(1);
+    out.for_rows(Cuts::new(out.rows(), rows, parts), |band, mut out| {
+        for chunk in Cuts::at_most(band.len(), rows, most.saturating_mul(rows)).iter() {
             let images = (band.start + chunk.start) / rows..(band.start + chunk.end) / rows;
             body(images, out.part(chunk, 0..out.cols()))?;
         }

@@ -1,11 +1,12 @@
 //! Local response normalisation across channels, which come last.
 
-use rten_simd::ops::{BitOps, FloatOps, NumOps};
+use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdUnaryOp};
 use rten_vecmath::{Exp, Ln};
 
-use super::block::{Block, CACHE_LINE};
+use super::block::Block;
 use super::cuts::Cuts;
+use super::rows::update_rows;
 use super::scratch::{Allocated, Scratch};
 use super::simd::{load, store, with_isa};
 
@@ -35,7 +36,7 @@ struct Neighbours {
 impl Neighbours {
     fn new(size: usize, channels: usize) -> Allocated<Self> {
         let (before, after) = (((size - 1) / 2).min(channels), (size / 2).min(channels));
-        let terms = Scratch::zeros(before + channels + after + CACHE_LINE)?;
+        let terms = Scratch::zeros(before + channels + after)?;
         Ok(Self { terms, before, size: before + 1 + after })
     }
 
@@ -44,63 +45,49 @@ impl Neighbours {
         &mut self.terms[self.before..]
     }
 
-    #[inline(always)]
-    fn set_squares(&mut self, x: &[f32]) {
-        for (term, x) in self.terms().iter_mut().zip(x) {
-            *term = x * x;
-        }
-    }
-
     /// Sums the neighbourhood of each channel.
     #[inline(always)]
-    fn sum<I: Isa>(&self, isa: I, out: &mut [f32]) {
-        let (ops, terms) = (isa.f32(), &*self.terms);
-        for (index, out) in out.chunks_mut(ops.len()).enumerate() {
-            let mut sum = ops.zero();
-            for terms in terms[index * ops.len()..][..self.size + ops.len() - 1].windows(ops.len())
-            {
-                sum = ops.add(sum, ops.load(terms));
-            }
-            store(isa, sum, out);
-        }
+    fn sum(&self, out: &mut [f32]) {
+        out.fill(0.0);
+        update_rows((self.size, out.len()), (out, 0), [(&self.terms, 1)], |sum, [term]| sum + term);
     }
 }
 
 impl Lrn {
+    /// Computes what is raised to the power, for one pixel.
     #[inline(always)]
-    fn base<I: Isa>(&self, isa: I, sum: I::F32) -> I::F32 {
-        let ops = isa.f32();
-        ops.mul_add(sum, ops.splat(self.alpha / self.size as f32), ops.splat(self.bias))
+    fn bases(&self, x: &[f32], squares: &mut Neighbours, out: &mut [f32]) {
+        let (weight, bias) = (self.alpha / self.size as f32, self.bias);
+        update(&mut squares.terms()[..x.len()], [x], |_, [x]| x * x);
+        squares.sum(out);
+        update(out, [], |sum, []| bias + weight * sum);
     }
 
-    /// Replaces sums of squares by `values` times their factors. The two passes are each short
-    /// enough for the processor to overlap several vectors.
+    /// Replaces the `bases` by `values` times their powers.
     #[inline(always)]
-    fn apply<I: Isa>(&self, isa: I, values: &[f32], sums: &mut [f32]) {
-        let ops = isa.f32();
-        for sums in sums.chunks_mut(ops.len()) {
-            let logarithm = Ln::apply(isa, self.base(isa, load(isa, sums)));
-            store(isa, ops.mul(logarithm, ops.splat(-self.beta)), sums);
+    fn apply<I: Isa>(&self, isa: I, values: &[f32], bases: &mut [f32]) {
+        // Nearly every net has this exponent, and two roots cost a fraction of a power.
+        if self.beta == 0.75 {
+            return update(bases, [values], |base, [value]| {
+                value / (base.sqrt() * base.sqrt().sqrt())
+            });
         }
-        for (sums, values) in sums.chunks_mut(ops.len()).zip(values.chunks(ops.len())) {
-            store(isa, ops.mul(load(isa, values), Exp::apply(isa, load(isa, sums))), sums);
+        let ops = isa.f32();
+        for (bases, values) in bases.chunks_mut(ops.len()).zip(values.chunks(ops.len())) {
+            let exponent = ops.mul(Ln::apply(isa, load(isa, bases)), ops.splat(-self.beta));
+            store(isa, ops.mul(load(isa, values), Exp::apply(isa, exponent)), bases);
         }
     }
 
-    /// Computes the output, or with `bases` only what is raised to the power.
-    pub fn forward(&self, x: &[f32], bases: bool, mut out: Block<'_>) -> Allocated {
+    /// Computes the output, or with `only_bases` what is raised to the power.
+    pub fn forward(&self, x: &[f32], only_bases: bool, mut out: Block<'_>) -> Allocated {
         let channels = out.cols();
         out.for_rows(Cuts::for_work(out.rows(), 1, x.len() * CYCLES), |pixels, mut out| {
             let mut squares = Neighbours::new(self.size, channels)?;
             with_isa!(|isa| for (row, pixel) in pixels.enumerate() {
                 let (x, out) = (&x[pixel * channels..][..channels], out.row(row));
-                squares.set_squares(x);
-                squares.sum(isa, out);
-                if bases {
-                    for sums in out.chunks_mut(isa.f32().len()) {
-                        store(isa, self.base(isa, load(isa, sums)), sums);
-                    }
-                } else {
+                self.bases(x, &mut squares, out);
+                if !only_bases {
                     self.apply(isa, x, out);
                 }
             });
@@ -116,22 +103,25 @@ impl Lrn {
             let mut neighbours = Neighbours::new(self.size, channels)?;
             let mut sums = Scratch::new(channels)?;
             with_isa!(|isa| for (row, pixel) in pixels.enumerate() {
-                let [x, y, gradient] = inputs.map(|values| &values[pixel * channels..][..channels]);
-                let (ops, out) = (isa.f32(), out.row(row));
-                neighbours.set_squares(x);
-                neighbours.sum(isa, out);
-                for at in (0..channels).step_by(ops.len()) {
-                    let product = ops.mul(load(isa, &gradient[at..]), load(isa, &y[at..]));
-                    let ratio = ops.div(product, self.base(isa, load(isa, &out[at..])));
-                    store(isa, ratio, &mut neighbours.terms()[at..channels]);
-                }
-                self.apply(isa, gradient, out);
-                neighbours.sum(isa, &mut sums);
-                for ((out, x), sum) in out.iter_mut().zip(x).zip(&*sums) {
-                    *out -= weight * x * sum;
-                }
+                let [x, y, dy] = inputs.map(|values| &values[pixel * channels..][..channels]);
+                let out = out.row(row);
+                self.bases(x, &mut neighbours, out);
+                let ratios = &mut neighbours.terms()[..channels];
+                update(ratios, [dy, y, out], |_, [dy, y, base]| dy * y / base);
+                self.apply(isa, dy, out);
+                neighbours.sum(&mut sums);
+                update(out, [x, &sums], |direct, [x, sum]| direct - weight * x * sum);
             });
             Ok(())
         })
     }
+}
+
+#[inline(always)]
+fn update<const N: usize>(
+    row: &mut [f32],
+    sources: [&[f32]; N],
+    function: impl Fn(f32, [f32; N]) -> f32,
+) {
+    update_rows((1, row.len()), (row, 0), sources.map(|source| (source, 0)), function);
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::block::{Block, CACHE_LINE};
 use super::cuts::Cuts;
 use super::layout::{Images, Order};
+use super::rows::update_rows;
 use super::scratch::{Allocated, Scratch};
 use super::simd::{fold_lanes, vectorized};
 
@@ -99,13 +100,22 @@ impl Channels {
             vectorized(
                 #[inline(always)]
                 || {
-                    for row in bands.start * SUMMED_ROWS..outer.min(bands.end * SUMMED_ROWS) {
-                        let start = row * count + cols.start;
-                        let terms = a[start..].iter().zip(&b[start..]).zip(&centers[cols.start..]);
-                        let totals = totals.row(row / SUMMED_ROWS - bands.start);
-                        for (total, ((a, b), center)) in totals.iter_mut().zip(terms) {
-                            *total += term(*a, *b, *center);
-                        }
+                    for (row, first) in bands.map(|band| band * SUMMED_ROWS).enumerate() {
+                        let (start, shape) = (
+                            first * count + cols.start,
+                            (SUMMED_ROWS.min(outer - first), cols.len()),
+                        );
+                        let sources = [
+                            (&a[start..], count),
+                            (&b[start..], count),
+                            (&centers[cols.start..], 0),
+                        ];
+                        update_rows(
+                            shape,
+                            (totals.row(row), 0),
+                            sources,
+                            |total, [a, b, center]| total + term(a, b, center),
+                        );
                     }
                 },
             );

@@ -3,6 +3,7 @@
 use super::block::Block;
 use super::cuts::Cuts;
 use super::layout::Images;
+use super::rows::update_rows;
 use super::scratch::Allocated;
 use super::simd::{fold_lanes, vectorized};
 use super::window::{Reduction, Window, reduce, scatter};
@@ -78,55 +79,42 @@ impl Pooling {
                 (&*read(pooled, gradient)?, 0..chunk.len() * window.output_lines());
             let Self::Average { count_padding } = self else {
                 let (input, output) = (&*read(images, input)?, &*read(pooled, output)?);
-                return scatter(window, lines, channels, out, &|contact, line| {
-                    vectorized(
-                        #[inline(always)]
-                        || {
-                            contact.for_each(
-                                false,
-                                #[inline(always)]
-                                |touch| {
-                                    let sums = &mut line[touch.along * channels..][..channels];
-                                    let values = input[touch.input * channels..]
-                                        .iter()
-                                        .zip(&output[touch.output * channels..]);
-                                    let terms = values.zip(&gradient[touch.output * channels..]);
-                                    for (sum, ((value, greatest), term)) in
-                                        sums.iter_mut().zip(terms)
-                                    {
-                                        *sum += if value == greatest { *term } else { 0.0 };
-                                    }
-                                },
-                            )
-                        },
-                    );
-                });
-            };
-            scatter(window, lines, channels, out, &|contact, line| {
-                vectorized(
+                return scatter(
+                    window,
+                    lines,
+                    (channels, false),
+                    out,
                     #[inline(always)]
-                    || {
-                        contact.for_each(
-                            false,
-                            #[inline(always)]
-                            |touch| {
-                                let terms = if count_padding {
-                                    window.taps()
-                                } else {
-                                    contact.lines * touch.inside
-                                };
-                                let share = 1.0 / terms as f32;
-                                let sums = &mut line[touch.along * channels..][..channels];
-                                for (sum, term) in
-                                    sums.iter_mut().zip(&gradient[touch.output * channels..])
-                                {
-                                    *sum += share * term;
-                                }
+                    |sweep, line| {
+                        let [output, gradient] =
+                            [output, gradient].map(|values| sweep.over_outputs(values, channels));
+                        update_rows(
+                            (sweep.outputs.len(), channels),
+                            sweep.over_line(line, channels),
+                            [sweep.over_inputs(input, channels), output, gradient],
+                            |sum, [value, greatest, term]| {
+                                sum + if value == greatest { term } else { 0.0 }
                             },
-                        )
+                        );
                     },
                 );
-            })
+            };
+            scatter(
+                window,
+                lines,
+                (channels, false),
+                out,
+                #[inline(always)]
+                |sweep, line| {
+                    let share =
+                        1.0 / if count_padding { window.taps() } else { sweep.inside } as f32;
+                    let (sums, terms) =
+                        (sweep.over_line(line, channels), sweep.over_outputs(gradient, channels));
+                    update_rows((sweep.outputs.len(), channels), sums, [terms], |sum, [term]| {
+                        sum + share * term
+                    });
+                },
+            )
         })
     }
 }

@@ -219,22 +219,20 @@ pub fn min<I: Isa>(isa: I, a: I::F32, b: I::F32) -> I::F32 {
 #[derive(Clone, Copy)]
 pub struct Lanes<I: Isa> {
     isa: I,
-    /// `None` for all lanes, since masked stores are slow on some processors.
-    mask: Option<<I::F32 as Simd>::Mask>,
+    count: usize,
 }
 
 impl<I: Isa> Lanes<I> {
     /// The first `count` lanes, or all if there are no more.
     #[inline(always)]
     pub fn first(isa: I, count: usize) -> Self {
-        let ops = isa.f32();
-        Self { isa, mask: if count < ops.len() { Some(ops.first_n_mask(count)) } else { None } }
+        Self { isa, count }
     }
 
     /// Every lane.
     #[inline(always)]
     pub fn all(isa: I) -> Self {
-        Self { isa, mask: None }
+        Self { isa, count: usize::MAX }
     }
 
     /// The lanes of vector `index` in a row of `count` vectors that ends with `self`.
@@ -249,11 +247,12 @@ impl<I: Isa> Lanes<I> {
     /// `source` must be readable for as many floats as there are lanes in `self`.
     #[inline(always)]
     pub unsafe fn load(self, source: *const f32) -> I::F32 {
+        let ops = self.isa.f32();
         // SAFETY: the caller's promise.
         unsafe {
-            match self.mask {
-                Some(mask) => self.isa.f32().load_ptr_mask(source, mask),
-                None => self.isa.f32().load_ptr(source),
+            match self.count < ops.len() {
+                true => ops.load_ptr_mask(source, ops.first_n_mask(self.count)),
+                false => ops.load_ptr(source),
             }
         }
     }
@@ -264,11 +263,24 @@ impl<I: Isa> Lanes<I> {
     /// `target` must be writable for as many floats as there are lanes in `self`.
     #[inline(always)]
     pub unsafe fn store(self, vector: I::F32, target: *mut f32) {
-        // SAFETY: the caller's promise.
+        let ops = self.isa.f32();
+        // SAFETY: the caller's promise; the pieces add up to `count`.
         unsafe {
-            match self.mask {
-                Some(mask) => self.isa.f32().store_ptr_mask(vector, target, mask),
-                None => self.isa.f32().store_ptr(vector, target),
+            if self.count >= ops.len() {
+                ops.store_ptr(vector, target);
+            } else if ops.len() > 8 {
+                ops.store_ptr_mask(vector, target, ops.first_n_mask(self.count));
+            } else {
+                // AMD's masked stores are slow before AVX-512, and NEON has none.
+                let values = vector.to_array();
+                for piece in [4, 2, 1] {
+                    if self.count & piece != 0 {
+                        let start = self.count & !(2 * piece - 1);
+                        target
+                            .add(start)
+                            .copy_from_nonoverlapping(values.as_ref().as_ptr().add(start), piece);
+                    }
+                }
             }
         }
     }

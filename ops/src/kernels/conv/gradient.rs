@@ -6,9 +6,10 @@ use crate::kernels::block::{Block, Finish};
 use crate::kernels::cuts::Cuts;
 use crate::kernels::layout::Order;
 use crate::kernels::matmul::{Axis, Matrix, Packed, Right, copy, multiply};
+use crate::kernels::rows::update_rows;
 use crate::kernels::scratch::{Allocated, Scratch, count};
-use crate::kernels::simd::vectorized;
-use crate::kernels::window::scatter;
+use crate::kernels::simd::{self, vectorized};
+use crate::kernels::window::{Span, Window, scatter};
 
 /// The most floats of patches' gradients that exist at a time, unless one line has more.
 const BAND: usize = 64 << 10;
@@ -19,6 +20,46 @@ const MOST_PARTIAL_SUMS: usize = 256 << 10;
 const LEAST_TERMS: usize = 512;
 
 impl Convolution {
+    /// The convolution that takes the output's gradient to the input's, given the
+    /// [reversed filter](Self::reversed_filter), if there is one and it is the faster way.
+    pub fn reversed(&self) -> Option<Self> {
+        // Without padding, many of its terms would be zeros; with few channels, its tiles empty.
+        let mostly_inside = 3 * self.window.input_pixels() <= 4 * self.window.output_pixels();
+        let is_wide = self.is_depthwise() || self.inputs >= simd::lanes();
+        let is_dense = self.window.0.iter().all(|span| span.stride == 1) && self.window.taps() > 1;
+        (mostly_inside && is_wide && is_dense).then(|| {
+            let reverse = |span: Span| {
+                let pad = ((span.kernel - 1) * span.dilation) as isize - span.pad;
+                Span { input: span.output, output: span.input, pad, ..span }
+            };
+            let (window, filter_order) = (Window(self.window.0.map(reverse)), Order::ChannelsLast);
+            Self { window, inputs: self.outputs, outputs: self.inputs, filter_order, ..*self }
+        })
+    }
+
+    /// The filter with its taps in the opposite order, and its inputs and outputs exchanged.
+    pub fn reversed_filter(&self, filter: &[f32]) -> Allocated<Scratch> {
+        let (taps, size) = (self.window.taps(), self.outputs * self.depth());
+        let (tap_step, input_step) = match self.filter_order {
+            Order::ChannelsFirst => (1, taps),
+            Order::ChannelsLast => (self.inputs, 1),
+        };
+        let rows = Axis::new([(self.groups, size), (self.inputs, input_step), (taps, tap_step)]);
+        let mut reversed = Scratch::new(filter.len())?;
+        let exchanged =
+            Matrix { values: filter, rows, cols: Axis::new([(self.outputs, self.depth())]) };
+        copy(exchanged, Block::new(&mut reversed, self.outputs))?;
+        for mut rest in reversed.chunks_mut(taps * self.outputs) {
+            while let Some(first) = rest.split_off_mut(..self.outputs)
+                && let Some(last) =
+                    rest.len().checked_sub(self.outputs).and_then(|at| rest.split_off_mut(at..))
+            {
+                first.swap_with_slice(last);
+            }
+        }
+        Ok(reversed)
+    }
+
     /// Computes the gradient of the input, in `order`, from that of the output, which has its
     /// channels last, and adds `bias`. `filter` was prepared for [`Self::backward_method`].
     pub fn input_gradient(
@@ -46,24 +87,22 @@ impl Convolution {
 
     fn scatter_depthwise(&self, gradient: &[f32], filter: &[f32], out: &mut [f32]) -> Allocated {
         let (lines, channels) = (self.batch * self.window.output_lines(), self.groups);
-        scatter(&self.window, 0..lines, channels, out, &|contact, line| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    contact.for_each(
-                        false,
-                        #[inline(always)]
-                        |touch| {
-                            add_products(
-                                &mut line[touch.along * channels..][..channels],
-                                &gradient[touch.output * channels..],
-                                &filter[touch.taps.start * channels..],
-                            )
-                        },
-                    )
-                },
-            );
-        })
+        scatter(
+            &self.window,
+            0..lines,
+            (channels, false),
+            out,
+            #[inline(always)]
+            |sweep, line| {
+                let factors =
+                    [sweep.over_outputs(gradient, channels), (&filter[sweep.tap * channels..], 0)];
+                add_products(
+                    (sweep.outputs.len(), channels),
+                    sweep.over_line(line, channels),
+                    factors,
+                );
+            },
+        )
     }
 
     /// Computes the gradient of each patch, and adds it to the pixels that the patch came from.
@@ -81,6 +120,7 @@ impl Convolution {
             return group_patches(gradient, Block::new(out, channels));
         }
 
+        let together = self.groups == 1 && self.inputs < simd::lanes();
         // A large filter must be read once for each band, which then may as well be as large.
         let most_lines = BAND.max(patch * self.outputs) / count([stops, patch]).max(1);
         for lines in Cuts::at_most(self.batch * self.window.output_lines(), 1, most_lines).iter() {
@@ -88,26 +128,26 @@ impl Convolution {
             let first = lines.start * stops;
             group_patches(&gradient[first * outputs..], Block::new(&mut patches, patch))?;
             let (patches, depth) = (&*patches, self.depth());
-            scatter(&self.window, lines, channels, out, &|contact, line| {
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        contact.for_each(
-                            self.groups == 1,
-                            #[inline(always)]
-                            |touch| {
-                                for group in 0..self.groups {
-                                    let from = group * depth + touch.taps.start * self.inputs;
-                                    let terms = &patches[(touch.output - first) * patch + from..];
-                                    let sums =
-                                        &mut line[touch.along * channels + group * self.inputs..];
-                                    add(&mut sums[..touch.taps.len() * self.inputs], terms);
-                                }
-                            },
-                        )
-                    },
-                );
-            })?;
+            scatter(
+                &self.window,
+                lines,
+                (channels, together),
+                out,
+                #[inline(always)]
+                |sweep, line| {
+                    for group in 0..self.groups {
+                        let start = (sweep.outputs.start - first) * patch
+                            + group * depth
+                            + sweep.tap * self.inputs;
+                        let sums = sweep.over_line(&mut line[group * self.inputs..], channels);
+                        add(
+                            (sweep.outputs.len(), sweep.adjacent * self.inputs),
+                            sums,
+                            (&patches[start..], patch),
+                        );
+                    }
+                },
+            )?;
         }
         Ok(())
     }
@@ -129,14 +169,16 @@ impl Convolution {
         let parts = Cuts::new(self.batch, 1, 1 << parts.clamp(1, MOST_PARTS).ilog2());
         let mut sums = Scratch::new(parts.parts() * out.len())?;
         let each = Cuts::new(parts.parts(), 1, parts.parts());
-        Block::new(&mut sums, out.len()).for_rows(each, |part, mut sums| {
-            let images = parts.part(part.start);
-            let chunk = Self { batch: images.len(), ..*self };
-            let input = self.input(order).part(&images, input).1;
-            chunk.sum_over_stops(input, order, output.part(&images, gradient).1, sums.row(0))
+        Block::new(&mut sums, out.len()).for_rows(each, |share, mut sums| {
+            share.enumerate().try_for_each(|(row, part)| {
+                let images = parts.span(part..part + 1);
+                let chunk = Self { batch: images.len(), ..*self };
+                let input = self.input(order).part(&images, input).1;
+                chunk.sum_over_stops(input, order, output.part(&images, gradient).1, sums.row(row))
+            })
         })?;
         let (total, others) = sums.split_at_mut(out.len());
-        others.chunks(out.len()).for_each(|other| add(total, other));
+        add((parts.parts() - 1, out.len()), (total, 0), (others, out.len()));
 
         let (taps, inputs, outputs) = (self.window.taps(), self.inputs, output.channels);
         let cols = match self.filter_order {
@@ -167,38 +209,40 @@ impl Convolution {
         }
         let input = &*self.input(order).read(input)?;
         sums.fill(0.0);
-        self.window.contacts(0..self.batch * self.window.output_lines(), &mut |_, contact| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    contact.for_each(
-                        false,
-                        #[inline(always)]
-                        |touch| {
-                            add_products(
-                                &mut sums[touch.taps.start * outputs..][..outputs],
-                                &input[touch.input * outputs..],
-                                &gradient[touch.output * outputs..],
-                            )
-                        },
-                    )
-                },
-            );
-        });
+        let lines = [self.window.output_lines(), self.window.input_lines()]
+            .map(|lines| 0..self.batch * lines);
+        vectorized(
+            #[inline(always)]
+            || {
+                self.window.sweeps(
+                    lines[0].clone(),
+                    &lines[1],
+                    false,
+                    #[inline(always)]
+                    |_, sweep| {
+                        let factors = [
+                            sweep.over_inputs(input, outputs),
+                            sweep.over_outputs(gradient, outputs),
+                        ];
+                        add_products(
+                            (sweep.outputs.len(), outputs),
+                            (&mut sums[sweep.tap * outputs..], 0),
+                            factors,
+                        );
+                    },
+                )
+            },
+        );
         Ok(())
     }
 }
 
 #[inline(always)]
-fn add(sums: &mut [f32], terms: &[f32]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += term;
-    }
+fn add(shape: (usize, usize), sums: (&mut [f32], usize), terms: (&[f32], usize)) {
+    update_rows(shape, sums, [terms], |sum, [term]| sum + term);
 }
 
 #[inline(always)]
-fn add_products(sums: &mut [f32], left: &[f32], right: &[f32]) {
-    for ((sum, left), right) in sums.iter_mut().zip(left).zip(right) {
-        *sum += left * right;
-    }
+fn add_products(shape: (usize, usize), sums: (&mut [f32], usize), factors: [(&[f32], usize); 2]) {
+    update_rows(shape, sums, factors, |sum, [left, right]| sum + left * right);
 }

@@ -11,9 +11,15 @@ pub use self::winograd::Tiling;
 use super::block::{Block, CACHE_LINE};
 use super::cuts::Cuts;
 use super::layout::{Images, Order, for_chunks};
+use super::matmul::tile::TILE_ROWS;
 use super::matmul::{Axis, Matrix, Packed, Right, copy, multiply, product_cycles};
 use super::scratch::{Allocated, Floats};
 use super::window::{Reduction, Window, reduce};
+
+/// A filter with more floats than this does not stay in the cache, and is worth reading only for
+/// this many rows of its product, even if those do not fit either.
+const LARGE_FILTER: usize = 256 << 10;
+const ROWS_FOR_LARGE_FILTER: usize = 96;
 
 /// The sizes of a convolution.
 #[derive(Clone, Copy, Debug)]
@@ -126,9 +132,14 @@ impl Convolution {
     /// Convolves `input`. `out` has a row for each output pixel.
     pub fn forward(&self, input: &[f32], order: Order, filter: &Filter, out: Block) -> Allocated {
         let (shape, pixels) = (self.input(order), self.window.output_pixels());
-        // Large filters are worth reading for more images than the cache holds.
-        let floats = shape.each() / (1 + self.depth() * self.outputs / shape.each().max(1)).min(4);
-        for_chunks(out, pixels, floats, &|images, mut out| {
+        let (floats, rows, points) = match filter {
+            Filter::Transformed(tiling, _) => tiling.footprint(self),
+            _ => (shape.each(), pixels, self.window.taps()),
+        };
+        let is_large = points * self.inputs * self.outputs > LARGE_FILTER;
+        let least =
+            if is_large { ROWS_FOR_LARGE_FILTER } else { 2 * TILE_ROWS }.div_ceil(rows.max(1));
+        for_chunks(out, pixels, (floats, least), &|images, mut out| {
             let (shape, input) = shape.part(&images, input);
             let chunk = Self { batch: images.len(), ..*self };
             match filter {

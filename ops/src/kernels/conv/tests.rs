@@ -26,6 +26,7 @@ fn cases() -> Vec<(Window, [usize; 4])> {
         (plane(span(9, 2, 2, 1, -1), span(4, 2, 1, 1, 3)), [1, 1, 12, 2]),
         (plane(same(6, 3), same(9, 3)), [2, 43, 1, 1]),
         (plane(span(9, 3, 2, 2, 2), span(9, 5, 2, 1, 2)), [1, 3, 1, 1]),
+        (plane(span(5, 2, 1, 2, 3), span(9, 4, 1, 1, 1)), [2, 2, 16, 3]),
         (plane(same(4, 3), same(4, 3)), [1, 5, 1, 2]),
         (plane(Span::UNIT, span(300, 4, 3, 2, 1)), [40, 1, 10, 3]),
         (Window([same(3, 3), span(5, 2, 2, 1, 0), same(4, 3)]), [2, 2, 9, 3]),
@@ -108,6 +109,16 @@ fn every_method_matches_plain_loops() {
             let mut found = vec![f32::NAN; x.len()];
             conv.input_gradient(&dy, &filter, None, order, &mut found).unwrap();
             assert_near(&found, &dx, 1e-4, ("dX", conv));
+            if let Some(reversed) = conv.reversed() {
+                let filter = conv.reversed_filter(&weights).unwrap();
+                let filter = reversed.prepare(reversed.forward_method(false), &filter).unwrap();
+                let (input, mut found) = (conv.input(order), vec![f32::NAN; x.len()]);
+                let fill = |out: &mut [f32]| {
+                    reversed.forward(&dy, output.order, &filter, Block::new(out, input.channels))
+                };
+                input.write(&mut found, fill).unwrap();
+                assert_near(&found, &dx, 1e-4, ("reversed", conv));
+            }
             let mut found = vec![f32::NAN; weights.len()];
             conv.filter_gradient(&x, order, &dy, &mut found).unwrap();
             assert_near(&found, &dw, 1e-3, ("dW", conv));

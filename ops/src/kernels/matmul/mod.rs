@@ -34,6 +34,8 @@ const RIGHT_BLOCK: usize = 48 << 10;
 /// matters when the panels are in the cache; many hide the wait for panels that are not.
 const FEW_ROWS: usize = 8 * TILE_ROWS;
 const MANY_ROWS: usize = 20 * TILE_ROWS;
+/// An output with this many times more columns than rows is shared out by columns.
+const WIDE: usize = 6;
 /// A transposed left operand is worth copying for this many panels.
 const LEAST_GATHERED_PANELS: usize = 4;
 
@@ -92,29 +94,31 @@ fn multiply_by_vector(left: Matrix<'_>, vector: &[f32], mut out: Block<'_>) -> A
     })
 }
 
-/// Cuts the output into cells for threads, as square as they can be, since each reads its rows of
-/// one operand and its columns of the other.
+/// Cuts the output into cells for threads.
+///
+/// A thread keeps to its own rows, which it is likely to have written in the last layer, unless the
+/// right operand is much the larger. Rows are not cut so thin that they would wait for its panels.
 fn multiply_grid(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Allocated {
-    let (rows, cols) = (out.rows(), out.cols());
-    let parts = parts_for(product_cycles(rows, cols, left.cols.len()));
+    let (rows, cols, depth) = (out.rows(), out.cols(), left.cols.len());
+    let parts = parts_for(product_cycles(rows, cols, depth));
     let col_unit =
         if rows <= FLAT_TILE_ROWS { simd::lanes() * MOST_VECTORS } else { panel_width() };
-    // Each cell packs its own columns, so then tall cells waste less.
-    let tallness = if matches!(right, Right::Plain(_)) { 8 } else { 1 };
-    let (mut row_parts, mut col_parts) = (1, 1);
-    while row_parts * col_parts < parts {
-        let (height, width) = (rows / row_parts, cols / col_parts);
-        let (too_low, too_narrow) = (height < 4 * TILE_ROWS, width <= col_unit);
-        if !too_low && (too_narrow || 2 * height >= tallness * width) {
-            row_parts *= 2;
-        } else if !too_narrow {
-            col_parts *= 2;
-        } else {
-            break;
-        }
-    }
-    let cuts = (Cuts::new(rows, TILE_ROWS, row_parts), Cuts::new(cols, col_unit, col_parts));
-    out.for_grid(cuts.0, cuts.1, cols > 2 * rows, &|rows, cols, out| {
+    let (least_rows, by_column) = match right {
+        // Each cell packs its own columns.
+        Right::Plain(_) => (MANY_ROWS, 2 * cols > rows && rows < 4 * MANY_ROWS),
+        Right::Packed(_) if depth * cols <= RIGHT_BLOCK => (2 * TILE_ROWS, cols > WIDE * rows),
+        Right::Packed(_) => ((rows / 2).clamp(4 * TILE_ROWS, MANY_ROWS / 2), cols > WIDE * rows),
+    };
+    let cut_rows = |parts: usize| {
+        Cuts::new(rows, TILE_ROWS, parts.min(1 << (rows / least_rows).max(1).ilog2()))
+    };
+    let (rows, cols) = if by_column {
+        let cols = Cuts::new(cols, col_unit, parts);
+        (cut_rows(parts / cols.parts()), cols)
+    } else {
+        (cut_rows(parts), Cuts::new(cols, col_unit, parts / cut_rows(parts).parts()))
+    };
+    out.for_grid(rows, cols, by_column, &|rows, cols, out| {
         multiply_cell(&left, right, rows.start, cols.start, out)
     })
 }

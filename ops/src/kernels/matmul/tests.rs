@@ -17,8 +17,15 @@ fn transposed(values: &[f32], rows: usize, cols: usize) -> Vec<f32> {
 
 #[test]
 fn every_route_gives_the_same_bits() {
-    let mut shapes =
-        vec![(130, 70, 400), (3, 300, 800), (64, 9, 100), (31, 200, 5), (4, 3, 0), (100, 290, 9)];
+    let mut shapes = vec![
+        (130, 70, 400),
+        (3, 300, 800),
+        (1, 300, 400),
+        (64, 9, 100),
+        (31, 200, 5),
+        (4, 3, 0),
+        (100, 290, 9),
+    ];
     shapes.extend(
         (1..=13).flat_map(|rows| [2, 7, 8, 20, 33, 48, 64, 77].map(|cols| (rows, cols, 19))),
     );

@@ -7,6 +7,7 @@
 // Indexed loops of constant length are what keeps a tile of vectors in registers.
 #![allow(clippy::needless_range_loop)]
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use rten_simd::Isa;
@@ -89,30 +90,43 @@ impl Band<'_> {
     /// Computes `out` from what `right` holds from row `top` down and from `first_col` on.
     pub fn multiply(&self, right: Panels<'_>, top: usize, first_col: usize, out: &mut Block<'_>) {
         assert!(self.rows.fit_with(self.depth, self.left.len()));
-        let (width, flat_width) = (panel_width(), simd::lanes() * MOST_VECTORS);
-        let (bottom, end_col) = (top + self.depth.values().len(), first_col + out.cols());
-        let mut col = first_col;
-        while col < end_col {
-            let flat = out.rows() <= FLAT_TILE_ROWS && col + flat_width <= end_col;
-            let next_col = end_col.min(col + if flat { flat_width } else { width });
-            let strip = Strip {
-                band: self,
-                panel: right.from(top, col),
-                panel_stride: width * right.depth,
-            };
-            // What will be read next is fetched from memory during this strip.
-            let mut ahead = match (next_col < end_col, bottom < right.depth, end_col < right.cols) {
-                (true, ..) => (right.from(top, next_col).as_ptr(), self.heights.ahead_step),
-                (_, true, _) => (right.from(bottom, first_col).as_ptr(), self.heights.ahead_step),
-                (.., true) => (right.from(0, end_col).as_ptr(), self.heights.ahead_step),
-                _ => (strip.panel.as_ptr(), 0),
-            };
-            let mut out = out.part(0..out.rows(), col - first_col..next_col - first_col);
-            let vectors = simd::vectors(out.cols());
+        let (width, rows, cols) = (panel_width(), out.rows(), out.cols());
+        let mut strip = |cols: Range<usize>, ahead: Option<&[f32]>| {
+            let panel = right.from(top, first_col + cols.start);
+            let strip = Strip { band: self, panel, panel_stride: width * right.depth };
+            let mut ahead =
+                ahead.map_or((panel.as_ptr(), 0), |next| (next.as_ptr(), self.heights.ahead_step));
+            let (vectors, mut out) = (simd::vectors(cols.len()), out.part(0..rows, cols));
             for (height, rows) in self.heights.groups.iter().filter(|group| !group.1.is_empty()) {
                 TILES[height - 1][vectors - 1](&strip, rows.clone(), &mut ahead, &mut out);
             }
-            col = next_col;
+        };
+
+        let mut col = 0;
+        if rows <= FLAT_TILE_ROWS {
+            // These take as long as reading the panels does. A recurrent layer reads the same ones
+            // again and again, so every other time it starts with those that are still in the cache.
+            thread_local!(static BACKWARDS: Cell<bool> = const { Cell::new(false) });
+            let (flat_width, backwards) = (simd::lanes() * MOST_VECTORS, !BACKWARDS.get());
+            BACKWARDS.set(backwards);
+            col = cols - cols % flat_width;
+            for start in (0..col).step_by(flat_width) {
+                let start = if backwards { col - flat_width - start } else { start };
+                strip(start..start + flat_width, None);
+            }
+        }
+        let bottom = top + self.depth.values().len();
+        while col < cols {
+            let end = cols.min(col + width);
+            // What will be read next is fetched from memory during this strip.
+            let ahead = match (end < cols, bottom < right.depth, first_col + cols < right.cols) {
+                (true, ..) => Some(right.from(top, first_col + end)),
+                (_, true, _) => Some(right.from(bottom, first_col)),
+                (.., true) => Some(right.from(0, first_col + cols)),
+                _ => None,
+            };
+            strip(col..end, ahead);
+            col = end;
         }
     }
 }

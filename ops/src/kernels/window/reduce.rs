@@ -16,6 +16,9 @@ use crate::kernels::cuts::{Cuts, shifted};
 use crate::kernels::scratch::{Allocated, count};
 use crate::kernels::simd::{self, Lanes, with_isa};
 
+/// The usual width of a window. With it, neighbouring stops share their loads.
+const SLIDING_TAPS: usize = 3;
+
 /// What a window makes of the values under it.
 #[derive(Clone, Copy)]
 pub enum Reduction<'a> {
@@ -51,7 +54,8 @@ pub fn reduce(window: &Window, how: Reduction<'_>, input: &[f32], mut out: Block
                         (pixel * channels, (first_tap + tap) * channels)
                     }));
                 }
-                let stops = Stops { input, taps: &taps, step: across.stride * channels };
+                let sliding = run.taps.len() == SLIDING_TAPS && across.stride == across.dilation;
+                let stops = Stops { input, taps: &taps, step: across.stride * channels, sliding };
                 let mut out = out.part(shifted(&run.stops, first_row), 0..channels);
                 match how {
                     Reduction::Max => with_isa!(|isa| stops.reduce(isa, Greatest, &mut out)),
@@ -139,6 +143,8 @@ struct Stops<'a> {
     taps: &'a [(usize, usize)],
     /// How far the pixels move from one stop to the next.
     step: usize,
+    /// Whether the taps come in threes, in which each lies where the one before will at the next stop.
+    sliding: bool,
 }
 
 impl Stops<'_> {
@@ -204,7 +210,26 @@ impl Stops<'_> {
         let first = self.input.as_ptr().wrapping_add(row * self.step + col);
         // SAFETY: the caller's promise.
         unsafe {
-            for &(pixel, weights) in self.taps {
+            let (slid, others) =
+                if R > 1 && self.sliding { self.taps.as_chunks() } else { (&[][..], self.taps) };
+            for taps in slid {
+                for v in 0..V {
+                    let (taps, at): (&[_; SLIDING_TAPS], _) = (taps, v * ops.len());
+                    let mut weights = [ops.zero(); SLIDING_TAPS];
+                    for tap in 0..SLIDING_TAPS {
+                        weights[tap] = fold.weight(isa, taps[tap].1 + col + at, lanes);
+                    }
+                    for pixel in 0..R + SLIDING_TAPS - 1 {
+                        let value = lanes.load(first.add(taps[0].0 + pixel * self.step + at));
+                        for tap in 0..SLIDING_TAPS {
+                            if let Some(totals) = totals.get_mut(pixel.wrapping_sub(tap)) {
+                                totals[v] = F::add(isa, totals[v], value, weights[tap]);
+                            }
+                        }
+                    }
+                }
+            }
+            for &(pixel, weights) in others {
                 for v in 0..V {
                     let weight = fold.weight(isa, weights + col + v * ops.len(), lanes);
                     for r in 0..R {

@@ -2,75 +2,84 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::{Run, Window};
 use crate::kernels::block::Block;
-use crate::kernels::cuts::Cuts;
+use crate::kernels::cuts::{Cuts, shifted};
 use crate::kernels::scratch::{Allocated, count};
-use crate::kernels::simd;
+use crate::kernels::simd::{self, vectorized};
 
-/// An output line that lies over an input line.
-pub struct Contact<'a> {
-    window: &'a Window,
-    runs: &'a [Run],
-    output_line: usize,
-    input_line: usize,
-    first_tap: usize,
-    /// How many input lines lie under this output line.
-    pub lines: usize,
-}
-
-/// Taps that follow each other along a line, at one stop.
-pub struct Touch {
-    /// The output pixel, counted through the batch.
-    pub output: usize,
-    /// The first tap's input pixel, counted through the batch.
+/// One tap at some stops along an output line, which all have the same taps inside the input.
+pub struct Sweep {
+    /// The tap.
+    pub tap: usize,
+    /// How many taps, from that one on, lie on pixels side by side.
+    pub adjacent: usize,
+    /// The output pixels, counted through the batch.
+    pub outputs: Range<usize>,
+    /// The input pixel under the tap at the first stop, counted through the batch.
     pub input: usize,
     /// The same pixel, counted along its line.
     pub along: usize,
-    /// The taps.
-    pub taps: Range<usize>,
-    /// How many taps of the window's line lie inside the input at this stop.
+    /// How far that pixel moves from one stop to the next.
+    pub stride: usize,
+    /// How many taps lie inside the input.
     pub inside: usize,
 }
 
-impl Contact<'_> {
-    /// Calls `visit` for the taps at each stop: one at a time, or `together` if they lie on
-    /// adjacent pixels.
+impl Sweep {
+    /// The stops as rows of an array that has `width` floats for each output pixel.
     #[inline(always)]
-    pub fn for_each(&self, together: bool, mut visit: impl FnMut(Touch)) {
-        let across = self.window.across();
-        for Run { stops, taps } in self.runs {
-            let step = if together && across.dilation == 1 { taps.len().max(1) } else { 1 };
-            for stop in stops.clone() {
-                let mut tap = taps.start;
-                while tap < taps.end {
-                    let along = across.position(stop, tap);
-                    visit(Touch {
-                        output: self.output_line * across.output + stop,
-                        input: self.input_line * across.input + along,
-                        along,
-                        taps: self.first_tap + tap..self.first_tap + tap + step,
-                        inside: taps.len(),
-                    });
-                    tap += step;
-                }
-            }
-        }
+    pub fn over_outputs<'a>(&self, values: &'a [f32], width: usize) -> (&'a [f32], usize) {
+        (&values[self.outputs.start * width..], width)
+    }
+
+    /// The stops as rows of an array that has `width` floats for each input pixel.
+    #[inline(always)]
+    pub fn over_inputs<'a>(&self, values: &'a [f32], width: usize) -> (&'a [f32], usize) {
+        (&values[self.input * width..], self.stride * width)
+    }
+
+    /// The stops as rows of their input `line`, which has `width` floats for each pixel.
+    #[inline(always)]
+    pub fn over_line<'a>(&self, line: &'a mut [f32], width: usize) -> (&'a mut [f32], usize) {
+        (&mut line[self.along * width..], self.stride * width)
     }
 }
 
 impl Window {
-    /// Calls `visit` for each of `output_lines` and each input line under it, in order.
-    pub fn contacts(&self, output_lines: Range<usize>, visit: &mut dyn FnMut(usize, &Contact<'_>)) {
-        let runs = &self.across().runs();
+    /// Calls `visit` with an input line and a sweep over it, for every tap of the `output_lines`
+    /// that lies on one of the `input_lines`, in order. Adjacent taps may go `together`.
+    #[inline(always)]
+    pub fn sweeps(
+        &self,
+        output_lines: Range<usize>,
+        input_lines: &Range<usize>,
+        together: bool,
+        mut visit: impl FnMut(usize, &Sweep),
+    ) {
+        let (across, runs) = (self.across(), self.across().runs());
         for output_line in output_lines {
-            let lines = self.lines_under(output_line).count();
-            for (input_line, first_tap) in self.lines_under(output_line) {
-                let window = self;
-                visit(
-                    input_line,
-                    &Contact { window, runs, output_line, input_line, first_tap, lines },
-                );
+            let lines: SmallVec<[_; 16]> = self.lines_under(output_line).collect();
+            for &(line, first_tap) in lines.iter().filter(|under| input_lines.contains(&under.0)) {
+                for Run { stops, taps } in &runs {
+                    // Only the first tap of a row of adjacent ones needs a sweep of its own.
+                    let adjacent = if together && across.dilation == 1 { taps.len() } else { 1 };
+                    for tap in taps.start..taps.end + 1 - adjacent.max(1) {
+                        let along = across.position(stops.start, tap);
+                        let sweep = Sweep {
+                            tap: first_tap + tap,
+                            adjacent,
+                            outputs: shifted(stops, output_line * across.output),
+                            input: line * across.input + along,
+                            along,
+                            stride: across.stride,
+                            inside: lines.len() * taps.len(),
+                        };
+                        visit(line, &sweep);
+                    }
+                }
             }
         }
     }
@@ -78,13 +87,14 @@ impl Window {
 
 /// Lets `add` add to each line of the `images` what the `output_lines` over it contribute. The
 /// images are cleared first if those start at 0. Threads share out the images' lines, so each
-/// element gets its terms in the same order however many there are.
+/// element gets its terms in the same order however many there are. `add` must be
+/// `#[inline(always)]`.
 pub fn scatter(
     window: &Window,
     output_lines: Range<usize>,
-    channels: usize,
+    (channels, together): (usize, bool),
     images: &mut [f32],
-    add: &(dyn Fn(&Contact<'_>, &mut [f32]) + Sync),
+    add: impl Fn(&Sweep, &mut [f32]) + Sync,
 ) -> Allocated {
     let stops = output_lines.len() * window.across().output;
     let cycles = count([stops, window.taps(), simd::vectors(channels) + 2, 2]);
@@ -96,11 +106,18 @@ pub fn scatter(
         let first = band.start / window.input_lines() * window.output_lines();
         let end = band.end.div_ceil(window.input_lines()) * window.output_lines();
         let reaching = first.max(output_lines.start)..end.min(output_lines.end);
-        window.contacts(reaching, &mut |line, contact| {
-            if band.contains(&line) {
-                add(contact, lines.row(line - band.start));
-            }
-        });
+        vectorized(
+            #[inline(always)]
+            || {
+                window.sweeps(
+                    reaching,
+                    &band,
+                    together,
+                    #[inline(always)]
+                    |line, sweep| add(sweep, lines.row(line - band.start)),
+                )
+            },
+        );
         Ok(())
     })
 }

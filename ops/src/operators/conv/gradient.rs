@@ -1,6 +1,6 @@
 //! The gradients of a convolution, or of its transpose.
 
-use super::{Conv, convolve, flops, prepared};
+use super::{Conv, convolve, flops};
 use crate::array::DType;
 use crate::kernels::layout::Order;
 use crate::kernels::normalize::Channels;
@@ -56,7 +56,12 @@ impl Operator for ConvGradient {
             return if dx.is_empty() {
                 Ok(())
             } else {
-                convolve(&conv, (dy, weights, None), (y_order, x_order), dx)
+                convolve(
+                    &conv,
+                    (dy, &*self.forward.filter(&conv, weights)?, None),
+                    (y_order, x_order),
+                    dx,
+                )
             };
         }
         let dy = conv.output(y_order).read(dy)?;
@@ -65,8 +70,7 @@ impl Operator for ConvGradient {
             Channels::from(conv.output(Order::ChannelsLast)).sum(&dy, db)?;
         }
         if !dx.is_empty() {
-            let filter = prepared(&conv, conv.backward_method(), weights)?;
-            conv.input_gradient(&dy, &filter, None, x_order, dx)?;
+            self.forward.transpose(&conv, (&dy, weights, None), (dx, x_order))?;
         }
         Ok(())
     }
@@ -79,7 +83,7 @@ impl Operator for ConvGradient {
     fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
         let gradient = Self { forward: self.forward.channels_last_for(rank), ..*self };
         let (inputs, outputs): (&[usize], &[usize]) = match (rank, self.has_bias) {
-            _ if gradient.forward.orders == self.forward.orders => return None,
+            _ if gradient.forward.orders == self.forward.orders => (&[], &[]),
             (None, _) => (&[2], &[]),
             (Some(_), true) => (&[0, 2], &[2]),
             (Some(_), false) => (&[0, 2], &[1]),

@@ -147,6 +147,7 @@ impl Conv {
         let input = if rank.is_some() { Order::ChannelsLast } else { self.orders.0 };
         let changed = self.orders.1 == Order::ChannelsFirst;
         Self {
+            rearrange: true,
             orders: if changed { (input, Order::ChannelsLast) } else { self.orders },
             ..self.clone()
         }
@@ -155,6 +156,30 @@ impl Conv {
     /// Whether [`Product`] applies.
     pub(super) fn is_product(&self) -> bool {
         self.adjustment.is_none() && self.orders.1 == Order::ChannelsLast
+    }
+
+    /// The filter for the forward direction.
+    fn filter(&self, conv: &Convolution, weights: &Array) -> Result<Arc<Filter>> {
+        prepared(conv, conv.forward_method(self.rearrange), weights)
+    }
+
+    /// Takes `y`, which has its channels last, back through the convolution to `x`.
+    fn transpose(
+        &self,
+        conv: &Convolution,
+        (y, weights, bias): (&[f32], &Array, Option<&[f32]>),
+        (x, order): (&mut [f32], Order),
+    ) -> Result<()> {
+        let Some(reversed) = conv.reversed() else {
+            let filter = prepared(conv, conv.backward_method(), weights)?;
+            return Ok(conv.input_gradient(y, &filter, bias, order, x)?);
+        };
+        let method = reversed.forward_method(self.rearrange);
+        let filter = weights
+            .derived(("reversed", method, conv.groups, conv.filter_order), || {
+                reversed.prepare(method, &conv.reversed_filter(weights.as_slice()?)?)
+            })?;
+        convolve(&reversed, (y, &filter, bias), (Order::ChannelsLast, order), x)
     }
 
     fn output_channels(&self, conv: &Convolution) -> usize {
@@ -168,21 +193,20 @@ fn prepared(conv: &Convolution, method: Method, weights: &Array) -> Result<Arc<F
     Ok(weights.derived(key, || conv.prepare(method, weights.as_slice()?))?)
 }
 
-/// Convolves `x` into `y`, which has the layout `orders.1`, and adds the bias.
+/// Convolves `x` into `y`, which have the layouts `orders`, and adds the bias.
 fn convolve(
     conv: &Convolution,
-    (x, weights, bias): (&[f32], &Array, Option<&[f32]>),
+    (x, filter, bias): (&[f32], &Filter, Option<&[f32]>),
     orders: (Order, Order),
     y: &mut [f32],
 ) -> Result<()> {
-    let filter = prepared(conv, conv.forward_method(false), weights)?;
     let (input, output) = (conv.input(orders.0), conv.output(orders.1));
     Ok(output.write_chunks(&input, y, &|images, y| {
         let y = Block::new(y, output.channels).finished_by(Finish { bias, ..Finish::default() });
         Convolution { batch: images.len(), ..*conv }.forward(
             input.part(&images, x).1,
             orders.0,
-            &filter,
+            filter,
             y,
         )
     })?)
@@ -196,7 +220,7 @@ fn flops(conv: &Convolution) -> u64 {
 impl Product for Conv {
     fn compute(&self, inputs: &Inputs, out: Block<'_>) -> Result<()> {
         let conv = self.plan(inputs)?.0;
-        let filter = prepared(&conv, conv.forward_method(self.rearrange), inputs.array(1)?)?;
+        let filter = self.filter(&conv, inputs.array(1)?)?;
         Ok(conv.forward(inputs.slice(0)?, self.orders.0, &filter, out)?)
     }
 }
@@ -218,11 +242,13 @@ impl Operator for Conv {
             return self.compute_biased(inputs, Block::new(y, self.output_channels(&conv)));
         }
         if self.adjustment.is_none() {
-            return convolve(&conv, (x, weights, bias), self.orders, y);
+            return convolve(&conv, (x, &*self.filter(&conv, weights)?, bias), self.orders, y);
         }
-        let filter = prepared(&conv, conv.backward_method(), weights)?;
-        let x = conv.output(self.orders.0).read(x)?;
-        Ok(conv.input_gradient(&x, &filter, bias, self.orders.1, y)?)
+        self.transpose(
+            &conv,
+            (&conv.output(self.orders.0).read(x)?, weights, bias),
+            (y, self.orders.1),
+        )
     }
 
     fn flops(&self, inputs: &Inputs, _: &OutputTypes) -> Result<u64> {
@@ -230,10 +256,7 @@ impl Operator for Conv {
     }
 
     fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
-        let (conv, rank) = (
-            Self { rearrange: true, ..self.channels_last_for(rank) },
-            self.window.kernel.len() + 2,
-        );
+        let (conv, rank) = (self.channels_last_for(rank), self.window.kernel.len() + 2);
         let images =
             |before, after| if before == after { Positions::Only(&[]) } else { Positions::FIRST };
         let (inputs, outputs) =

@@ -74,6 +74,12 @@ impl Tiling {
         tiled.min_by_key(|choice| choice.0).filter(|best| best.0 < direct).map(|best| best.1)
     }
 
+    /// For one image: the floats of its transforms, the rows of a product, and the products.
+    pub fn footprint(&self, conv: &Convolution) -> (usize, usize, usize) {
+        let tiles = self.tiles(conv).count(1);
+        (count([tiles, self.points(), conv.inputs + conv.outputs]), tiles, self.points())
+    }
+
     /// The side of an input tile.
     fn side(&self) -> usize {
         self.outputs + self.kernel - 1
@@ -139,8 +145,13 @@ impl Tiling {
         let pixels = conv.window.output_pixels();
         (0..conv.batch).try_for_each(|image| {
             let mut out = out.part(shifted(&(0..pixels), image * pixels), 0..conv.outputs);
-            out.for_rows(Cuts::new(pixels, tiles.row_pixels(), bands), |band, out| {
-                work.run(image * pixels + band.start, out, false)
+            let row = tiles.row_pixels();
+            out.for_rows(Cuts::new(pixels, row, bands), |share, mut out| {
+                let bands = Cuts::new(share.len(), row, share.len().div_ceil(row) / band_rows);
+                bands.iter().try_for_each(|band| {
+                    let first = image * pixels + share.start + band.start;
+                    work.run(first, out.part(band, 0..conv.outputs), false)
+                })
             })
         })
     }
