@@ -1,0 +1,3 @@
+fn main() {
+    varflow::NaiveEngine::new().var(std::rc::Rc::new(0));
+}
