@@ -1,4 +1,4 @@
-//! The workloads that varflow and its peers are compared on; `peers/README.md` has the format.
+//! The workloads that varflow and its peers are compared on; `peers/engine/README.md` has the format.
 
 use std::ops::Range;
 

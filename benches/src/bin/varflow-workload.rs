@@ -1,4 +1,4 @@
-//! Times a workload on varflow, with the interface of the drivers in `peers/`.
+//! Times a workload on varflow, with the interface of the drivers in `peers/engine/`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,7 +13,7 @@ use varflow_benches::workload::{Workload, mix};
 /// Times a workload on varflow and prints one line of JSON.
 #[derive(Parser)]
 struct Arguments {
-    /// The workload, as `peers/workload.py` prints it
+    /// The workload, as `peers/engine/workload.py` prints it
     file: PathBuf,
     /// How many cores the engine may use
     #[arg(long)]
