@@ -1,4 +1,6 @@
 //! Who runs which operation when, and how ends are counted.
+//!
+#![doc = include_str!("../PROTOCOLS.md")]
 
 pub(crate) mod backlog;
 pub(crate) mod contest;
