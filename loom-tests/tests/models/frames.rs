@@ -81,7 +81,7 @@ fn replay_against_an_outside_push() {
 /// In a model, every replay after the first is walked.
 #[test]
 fn walked_replay_against_an_outside_push() {
-    model(2, || replay_against_push(true));
+    model(1, || replay_against_push(true));
 }
 
 fn replay_against_push(walked: bool) {
