@@ -96,9 +96,17 @@ fn random_steps(rng: &mut Rng) -> (NetDef, NetDef) {
     append_random(&mut step, rng, &["h_prev", "early", "fed"], "h");
     append_random(&mut step, rng, &["h", "early"], "late");
     append_random(&mut backward, rng, &["h_grad", "h", "early", "late"], "h_prev_grad");
+    backward.add("Copy", &["h_prev_grad"], &["fed_grad"]);
     backward
-        .add("FCGradient", &["fed", "w", "h_prev_grad"], &["w_grad", "b_grad", "through"])
+        .add("FCGradient", &["fed", "w", "fed_grad"], &["w_grad", "b_grad", "through"])
         .set("axis", 2);
+    if rng.bool() {
+        backward.add(
+            "Add",
+            &["h_prev_grad", "through"],
+            &[["h_prev_grad", "fed_grad"][rng.usize(..2)]],
+        );
+    }
     append_random(&mut backward, rng, &["through", "x_t", "h_prev"], "x_t_grad");
     (step, backward)
 }

@@ -33,6 +33,7 @@ pub(super) fn declare(registry: &mut Registry) {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Fc {
     axis: i64,
     weights_axis: i64,
@@ -46,6 +47,13 @@ impl Fc {
         let weights = Factor::of(inputs, 1, self.weights_axis, self.outputs_first)?;
         x.times(&weights)?;
         Ok((x, weights))
+    }
+
+    /// Computes dX from the gradient's inputs.
+    fn propagate(&self, inputs: &Inputs, dx: &mut [f32]) -> Result<()> {
+        let (x, weights) = self.factors(inputs)?;
+        let dy = Matrix::new(inputs.slice(2)?, x.rows(), weights.cols());
+        weights.flipped().multiply(dy, inputs.array(1)?, Block::new(dx, x.cols()))
     }
 }
 
@@ -94,21 +102,38 @@ impl Operator for FcGradient {
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let (x, weights) = self.0.factors(inputs)?;
-        let (rows, depth, width) = (x.rows(), x.cols(), weights.cols());
+        let (rows, width) = (x.rows(), weights.cols());
         let (x, dy) = (x.view(inputs.slice(0)?), Matrix::new(inputs.slice(2)?, rows, width));
         let [dw, db, dx] = outputs.slices::<f32, 3>()?;
         let (left, right) = if self.0.outputs_first { (dy, x) } else { (x, dy) };
         multiply(left.transposed(), Right::Plain(right), Block::new(dw, right.cols.len()))?;
         Channels { outer: rows, count: width, inner: 1 }.sum(dy.values, db)?;
-        if dx.is_empty() {
-            Ok(())
-        } else {
-            weights.flipped().multiply(dy, inputs.array(1)?, Block::new(dx, depth))
-        }
+        if dx.is_empty() { Ok(()) } else { self.0.propagate(inputs, dx) }
     }
 
     fn flops(&self, inputs: &Inputs, outputs: &OutputTypes) -> Result<u64> {
         Ok(self.0.flops(inputs, outputs)?.saturating_mul(outputs.len() as u64 - 1))
+    }
+
+    fn split_gradient(&self) -> Option<[Declaration; 2]> {
+        let fc = Some(self.0).filter(Fc::is_rowwise)?;
+        let weights = Declaration::new("FCGradient", move |_| Ok(FcGradient(fc)));
+        let input = Declaration::new("FCGradient", move |_| Ok(FcInputGradient(fc)));
+        Some([weights.signature("X, W, dY -> dW, db"), input.signature("X, W, dY -> dX")])
+    }
+}
+
+struct FcInputGradient(Fc);
+
+impl Operator for FcInputGradient {
+    fn infer(&self, inputs: &Inputs, outputs: &mut OutputTypes) -> Result<()> {
+        FcGradient(self.0).infer(inputs, &mut OutputTypes::default())?;
+        outputs.set_like(0, inputs.ty(0)?);
+        Ok(())
+    }
+
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+        self.0.propagate(inputs, outputs.slice(0)?)
     }
 }
 

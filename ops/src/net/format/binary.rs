@@ -25,6 +25,9 @@ pub(super) fn read(mut source: impl BufRead) -> Result<NetDef, Problem> {
             1 => 8,
             2 => copy_varint(&mut source, &mut field)?,
             5 => 4,
+            _ if offset == 0 => {
+                return Err(malformed("nor is it text, since it has control characters".into()));
+            }
             _ => return Err(malformed(format!("byte {offset} starts no field"))),
         };
         if (&mut source).take(payload).read_to_end(&mut field)? as u64 != payload {

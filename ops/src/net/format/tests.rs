@@ -9,7 +9,8 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<NetDef, String> {
 #[test]
 fn text_reads_the_same_however_it_was_saved() {
     let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let variants: [Vec<u8>; 7] = [
+    let variants: [Vec<u8>; 8] = [
+        format!("# old Mac\n{CLEAN}").replace('\n', "\r").into(),
         CLEAN.replace('\n', "\r\n").into(),
         format!("\u{feff}{CLEAN}").into(),
         CLEAN.replace("  ", "\t").into(),

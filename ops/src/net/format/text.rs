@@ -20,6 +20,12 @@ static NET: LazyLock<MessageDescriptor> = LazyLock::new(|| {
 
 pub(super) fn read(bytes: &[u8]) -> Result<NetDef, Problem> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // The parser ends a comment only at a line feed.
+    let text = if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text
+    };
     screen(&text)?;
     let message = DynamicMessage::parse_text_format(NET.clone(), &text).map_err(|error| {
         let label = error.labels().and_then(|mut labels| labels.next());

@@ -6,7 +6,7 @@
 //! keeps that stage's weights in one core's cache. The engine then overlaps a stage with the next
 //! span of the stages before it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -32,6 +32,8 @@ pub(crate) struct Steps {
     /// One timestep, whose slots are laid out like those of a span of one.
     step: Vec<Instruction>,
     stages: Vec<Range<usize>>,
+    /// Slots that are only added to a total, and so may hold the sum for a whole span.
+    summed: BTreeSet<Slot>,
     /// The slot whose first dimension counts the timesteps.
     pub sequence: Slot,
     pub direction: Direction,
@@ -48,14 +50,22 @@ impl Steps {
         outer: &[Slot],
         sequence: Slot,
         timestep: Slot,
+        summed: &BTreeSet<Slot>,
         direction: Direction,
         in_flight: usize,
     ) -> Self {
         let mut numbers = Renumbering::default();
         outer.iter().chain([&timestep]).for_each(|&slot| _ = numbers.get(slot));
         step.iter_mut().for_each(|instruction| instruction.rename(|slot| numbers.get(slot)));
+        let stages = stages(&step, outer.len());
+        // Only an instruction that is a stage of its own can run once for a span.
+        let alone = stages
+            .iter()
+            .filter(|stage| stage.len() == 1)
+            .flat_map(|stage| step[stage.start].writes());
         Self {
-            stages: stages(&step, outer.len()),
+            summed: alone.filter(|slot| summed.contains(&numbers.old[slot.index()])).collect(),
+            stages,
             step,
             sequence: numbers.get(sequence),
             direction,
@@ -95,12 +105,16 @@ impl Steps {
         let mut spare = (self.outer + span * (1 + self.locals)..).map(Slot::new);
         for stage in &self.stages {
             if span > 1 && stage.len() == 1 && self.can_stack(stage.start) {
-                let mut spare = || spare.next().expect("the range has no end");
-                parts.push(self.stacked(stage.start, span, [spare(), spare()]));
+                parts.push(self.stacked(stage.start, span, &mut spare));
                 continue;
             }
+            let is_due = |&(step, index): &(usize, usize)| {
+                step == 0 || !self.step[index].reads().any(|slot| self.summed.contains(&slot))
+            };
             let mut tasks = (0..span)
-                .flat_map(|step| stage.clone().map(move |index| self.task(index, step, span)))
+                .flat_map(|step| stage.clone().map(move |index| (step, index)))
+                .filter(is_due)
+                .map(|(step, index)| self.task(index, step, span))
                 .peekable();
             while let Some(task) = tasks.next() {
                 let joins = !task.instruction.is_nested();
@@ -148,23 +162,44 @@ impl Steps {
                         && user.origin.op_type.starts_with("Recurrent")
                 })
         };
-        op.operator().is_rowwise()
-            && (after.is_empty() && touches.is_empty())
-            && matches!(**outputs, [output] if !is_outer(&output))
-            && matches!(**inputs, [input, ref rest @ ..] if is_linked(input) && rest.iter().all(is_outer))
+        outputs.iter().any(|slot| self.summed.contains(slot))
+            || op.operator().is_rowwise()
+                && (after.is_empty() && touches.is_empty())
+                && matches!(**outputs, [output] if !is_outer(&output))
+                && matches!(**inputs, [input, ref rest @ ..] if is_linked(input) && rest.iter().all(is_outer))
     }
 
-    fn stacked(&self, index: usize, span: usize, [inputs, outputs]: [Slot; 2]) -> Vec<Task> {
+    fn stacked(
+        &self,
+        index: usize,
+        span: usize,
+        spare: &mut impl Iterator<Item = Slot>,
+    ) -> Vec<Task> {
         let Task { mut instruction, rank, .. } = self.task(index, 0, span);
         let each = |slot| (0..span).map(move |step| self.slot(slot, step, span));
-        let (template, origin) = (&self.step[index], &self.step[index].origin);
-        (instruction.inputs[0], instruction.outputs[0]) = (inputs, outputs);
+        let Instruction { inputs, outputs, origin, .. } = &self.step[index];
         instruction.after = each(Slot::new(self.outer)).collect();
-        let stack = Instruction::helper(origin, each(template.inputs[0]), [inputs], stack);
-        let unstack = Instruction::helper(origin, [outputs], each(template.outputs[0]), unstack);
-        [stack, instruction, unstack]
-            .map(|instruction| Task { instruction, rank, steps: 0..span })
-            .into()
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        let varying = instruction
+            .inputs
+            .iter_mut()
+            .zip(inputs)
+            .filter(|(_, slot)| slot.index() >= self.outer);
+        for ((input, &original), stacked) in varying.zip(&mut *spare) {
+            before.push(Instruction::helper(origin, each(original), [stacked], stack));
+            *input = stacked;
+        }
+        let rowwise = instruction
+            .outputs
+            .iter_mut()
+            .zip(outputs)
+            .filter(|(_, slot)| !self.summed.contains(slot));
+        for ((output, &original), stacked) in rowwise.zip(spare) {
+            after.push(Instruction::helper(origin, [stacked], each(original), unstack));
+            *output = stacked;
+        }
+        let all = before.into_iter().chain([instruction]).chain(after);
+        all.map(|instruction| Task { instruction, rank, steps: 0..span }).collect()
     }
 }
 

@@ -10,7 +10,7 @@ use varflow::Error;
 use super::Context;
 use crate::array::{Array, ArrayType, Blob};
 use crate::net::plan::{Carry, Task};
-use crate::net::program::{Action, Call, Instruction, Slot};
+use crate::net::program::{Action, Call, Helper, Instruction, Slot};
 use crate::operators::{Generator, Input, Op, OpError};
 
 enum Cell<'a> {
@@ -154,14 +154,14 @@ impl<'a> Frame<'a> {
         }
         let watch = context.watch(task);
         let error =
-            self.execute(task, context).err().map(|fault| self.fail_with(fault, task, context));
+            self.execute(task, context).err().map(|fault| self.fail_with(*fault, task, context));
         if let Some(watch) = watch {
             watch.stop(error);
         }
     }
 
     #[inline]
-    fn execute(&mut self, task: &Task, context: &Context) -> Result<(), Fault> {
+    fn execute(&mut self, task: &Task, context: &Context) -> Result<(), Box<Fault>> {
         let Instruction { action, inputs, outputs, touches, .. } = &task.instruction;
         let hidden = match action {
             Action::Op(_) | Action::Nested { .. } => &[],
@@ -177,32 +177,26 @@ impl<'a> Frame<'a> {
                 ),
             }
         }
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            if let Action::Helper(helper) = action {
-                let shared = || {
-                    OpError::Invalid(
-                        "its inputs, outputs and buffers must be different blobs".into(),
-                    )
-                };
-                let inputs = inputs.iter().map(|&cell| self.blob(cell).ok_or_else(shared));
-                let inputs: SmallVec<[_; 8]> = inputs.collect::<Result<_, _>>()?;
-                let timestep = context.timestep(task.steps.start).unwrap_or(0);
-                return helper(Call { inputs: &inputs, written: &mut written, timestep });
-            }
+        let act = || {
             let mut operands = SmallVec::<[Input; 8]>::new();
             inputs.iter().for_each(|&cell| operands.push(self.input(cell)));
-            match action {
+            let result = match action {
                 Action::Op(op) => op.run(&operands, &mut written, None),
                 Action::Random { op, seed } => run_random(op, *seed, &operands, &mut written),
-                Action::Helper(_) | Action::Nested { .. } => {
-                    unreachable!("these are run elsewhere")
+                Action::Helper(helper) => {
+                    let timestep = context.timestep(task.steps.start).unwrap_or(0);
+                    run_helper(&**helper, timestep, &operands, &mut written)
                 }
-            }
-        }));
+                Action::Nested { .. } => unreachable!("subnets are run as sequences"),
+            };
+            // Boxed here, so that success does not copy room for an error about.
+            result.map_err(|problem| Box::new(Fault::Refusal(problem)))
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(act));
         for cell in outputs.iter().chain(hidden).rev() {
             self.cells[cell.index()] = Cell::Written(written.pop().expect("each was lent above"));
         }
-        outcome.map_err(Fault::Panic)?.map_err(|problem| Fault::Refusal(Box::new(problem)))
+        outcome.unwrap_or_else(|payload| Err(Box::new(Fault::Panic(payload))))
     }
 
     #[cold]
@@ -221,14 +215,14 @@ impl<'a> Frame<'a> {
 }
 
 enum Fault {
-    Refusal(Box<OpError>),
+    Refusal(OpError),
     Panic(Box<dyn Any + Send>),
 }
 
 impl Fault {
     fn into_problem(self) -> OpError {
         match self {
-            Self::Refusal(problem) => *problem,
+            Self::Refusal(problem) => problem,
             Self::Panic(payload) => {
                 let owned = payload.downcast_ref::<String>().map(String::as_str);
                 let text = owned.or_else(|| payload.downcast_ref::<&str>().copied());
@@ -236,6 +230,24 @@ impl Fault {
             }
         }
     }
+}
+
+fn run_helper(
+    helper: &Helper,
+    timestep: usize,
+    inputs: &[Input],
+    written: &mut [&mut Blob],
+) -> Result<(), OpError> {
+    let mut blobs = SmallVec::<[&Blob; 8]>::new();
+    for input in inputs {
+        let Input::Blob(blob) = input else {
+            return Err(OpError::Invalid(
+                "its inputs, outputs and buffers must be different blobs".into(),
+            ));
+        };
+        blobs.push(blob);
+    }
+    helper(Call { inputs: &blobs, written, timestep })
 }
 
 /// The generator follows the outputs, as an array so that a saved workspace keeps it.

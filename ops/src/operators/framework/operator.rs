@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{ChannelsLast, Inputs, OutputTypes, Outputs, Result, Role};
+use super::{ChannelsLast, Declaration, Inputs, OutputTypes, Outputs, Result, Role};
 
 /// An operator with its arguments parsed. One instance may run for several workspaces at once, so
 /// it keeps no state between runs.
@@ -36,6 +36,13 @@ pub trait Operator: Any + Send + Sync {
     /// Whether stacking several first inputs along their first dimension stacks the outputs.
     fn is_rowwise(&self) -> bool {
         false
+    }
+
+    /// For a layer's gradient `X, W, dY -> dW, db, dX?`, two operators on the same inputs: one gives
+    /// `dW` and `db`, and the other `dX`. Stacking several `X` and `dY` along their first dimension
+    /// must add up the first one's outputs.
+    fn split_gradient(&self) -> Option<[Declaration; 2]> {
+        None
     }
 
     /// What the operator computes, if that lets a compiler fuse it or change its layout.

@@ -3,13 +3,16 @@
 //! Its inputs are the gradients of `outputs_with_grads`, then the forward operator's inputs and
 //! outputs. Its outputs are the gradients of the sequence, of each `param`, and of each state.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use super::{buffers, links};
-use crate::net::NetError;
+use super::buffers;
+use super::links::{self, Link};
 use crate::net::lower::{Lowerer, Site};
 use crate::net::plan::Direction;
-use crate::net::program::{Instruction, Slot};
+use crate::net::program::{Action, Instruction, Slot, Usage};
+use crate::net::{Device, NetError};
+use crate::operators::{Arguments, Op};
 
 impl Lowerer<'_> {
     pub(in crate::net::lower) fn recurrent_gradient(
@@ -41,16 +44,14 @@ impl Lowerer<'_> {
         let mut before = vec![buffers::zeros_like(info, sequence, site.outputs[0])];
         before[0].after.push(cell.scratch);
 
-        let mut sums = HashMap::<usize, Vec<Instruction>>::new();
-        for (index, part) in
-            self.parts_of_params(site, params.len(), &mut step)?.into_iter().enumerate()
-        {
-            let param = site.input_at("param", given.len().saturating_add(params[index]))?;
-            let total = site.outputs[1 + index];
+        let parts = self.parts_of_params(site, params.len(), &mut step)?;
+        let summed = defer_sums(&mut step, &parts, &cell.links, &stashed);
+        for ((&param, part), &total) in params.iter().zip(parts).zip(&site.outputs[1..]) {
+            let param = site.input_at("param", given.len().saturating_add(param))?;
             before.push(buffers::zeros_like(info, param, total));
             let last_write = step.iter().rposition(|step| step.writes().any(|slot| slot == part));
-            let sum = buffers::add_part(info, part, total);
-            sums.entry(last_write.unwrap_or(step.len().saturating_sub(1))).or_default().push(sum);
+            let position = last_write.map_or(step.len(), |position| position + 1);
+            step.insert(position, buffers::add_part(info, part, total));
         }
 
         let (mut preludes, mut after) = (Vec::new(), Vec::new());
@@ -76,13 +77,9 @@ impl Lowerer<'_> {
         }
 
         let unstash = |&local: &Slot| buffers::unstash(info, self.stash(&cell, local), local);
-        let mut whole: Vec<_> = stashed.iter().map(unstash).collect();
-        for (position, instruction) in step.into_iter().enumerate() {
-            whole.push(instruction);
-            whole.extend(sums.remove(&position).into_iter().flatten());
-        }
+        let whole = stashed.iter().map(unstash).chain(step).collect();
         let whole = links::apply(whole, &cell.links, preludes, info);
-        before.push(self.steps(site, whole, &cell, sequence, Direction::Backward));
+        before.push(self.steps(site, whole, &cell, sequence, Direction::Backward, &summed));
         before.extend(after);
         Ok(before)
     }
@@ -110,4 +107,57 @@ impl Lowerer<'_> {
         step.iter_mut().for_each(|instruction| instruction.rename(rename));
         Ok(parts.into_iter().map(rename).collect())
     }
+}
+
+/// Takes the weights' gradients out of the recurrence, which needs only the inputs'. They move to
+/// the end of `step`, where one product can serve many timesteps. Returns the `parts` that may then
+/// hold a sum over those timesteps.
+fn defer_sums(
+    step: &mut Vec<Instruction>,
+    parts: &[Slot],
+    links: &[Link],
+    stashed: &[Slot],
+) -> BTreeSet<Slot> {
+    let Usage { live_in, written, .. } = Usage::of(&*step);
+    let linked: BTreeSet<_> = links.iter().map(|link| link.internal).collect();
+    let varying: BTreeSet<_> = written.difference(&live_in).chain(stashed).chain(&linked).collect();
+    let mut uses = HashMap::<Slot, usize>::new();
+    step.iter().flat_map(Instruction::slots).for_each(|slot| *uses.entry(slot).or_default() += 1);
+    let is_only_summed =
+        |slot: &Slot| parts.contains(slot) && uses[slot] == 1 && !linked.contains(slot);
+
+    let (mut deferred, mut written_later) = (Vec::new(), BTreeSet::new());
+    for index in (0..step.len()).rev() {
+        let instruction = &step[index];
+        for slot in instruction.writes() {
+            written_later.extend(
+                links::disturbed_by(links, slot).map(|index| links[index].internal).chain([slot]),
+            );
+        }
+        if let (&[x, w, dy], Some((sums, dx))) =
+            (&*instruction.inputs, instruction.outputs.split_at_checked(2))
+            && let Some([weights, input]) =
+                instruction.op().and_then(|op| op.operator().split_gradient())
+            && [x, dy].iter().all(|slot| varying.contains(slot) && !written_later.contains(slot))
+            && !(varying.contains(&w) || written.contains(&w))
+            && sums.iter().all(is_only_summed)
+            && (instruction.after.is_empty() && instruction.device == Device::Cpu)
+        {
+            let half = |declaration, outputs: &[Slot]| {
+                let op = Op::new(Arc::new(declaration), Arguments::new(), 3, outputs.len()).ok()?;
+                Some(Instruction {
+                    action: Action::Op(op),
+                    outputs: outputs.into(),
+                    ..instruction.clone()
+                })
+            };
+            // Without a `dX` the second half is refused, and nothing stays.
+            let (weights, input) = (half(weights, sums), half(input, dx));
+            deferred.extend(weights);
+            step.splice(index..=index, input);
+        }
+    }
+    let summed = deferred.iter().flat_map(Instruction::writes).collect();
+    step.extend(deferred.into_iter().rev());
+    summed
 }

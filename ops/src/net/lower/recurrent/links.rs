@@ -63,6 +63,15 @@ impl Site<'_> {
     }
 }
 
+/// The positions of the links whose rows a write to `slot` may change.
+pub(super) fn disturbed_by(links: &[Link], slot: Slot) -> impl Iterator<Item = usize> {
+    let written = links.iter().rfind(|link| link.internal == slot);
+    (0..links.len()).filter(move |&index| {
+        links[index].buffer == slot
+            || written.is_some_and(|written| written.overlaps(&links[index]))
+    })
+}
+
 /// Surrounds the step's instructions with the copies that make `links` act as views.
 ///
 /// Each of `preludes` goes just before the first use of the buffer that it touches. Keeping the
@@ -92,12 +101,10 @@ pub(super) fn apply(
         let written: Vec<_> = instruction.writes().collect();
         linked.push(instruction);
         for slot in written {
-            let stored = link_of(slot).map(|index| links[index]);
-            linked.extend(stored.map(|link| buffers::store(origin, link)));
-            for (link, is_current) in links.iter().zip(&mut is_current) {
-                let changed =
-                    link.buffer == slot || stored.is_some_and(|other| link.overlaps(&other));
-                *is_current = link.internal == slot || (*is_current && !changed);
+            disturbed_by(links, slot).for_each(|index| is_current[index] = false);
+            if let Some(index) = link_of(slot) {
+                linked.push(buffers::store(origin, links[index]));
+                is_current[index] = true;
             }
         }
     }

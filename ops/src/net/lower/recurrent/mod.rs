@@ -59,7 +59,14 @@ impl Lowerer<'_> {
             }
         }
         let step = links::apply(step, &cell.links, Vec::new(), info);
-        instructions.push(self.steps(&site, step, &cell, sequence, Direction::Forward));
+        instructions.push(self.steps(
+            &site,
+            step,
+            &cell,
+            sequence,
+            Direction::Forward,
+            &BTreeSet::new(),
+        ));
 
         let targets: Vec<String> = site.parallel("alias_dst", "alias_src", cell.aliases.len())?;
         for ((source, offset), name) in cell.aliases.iter().zip(&targets) {
@@ -126,6 +133,7 @@ impl Lowerer<'_> {
         cell: &Cell,
         sequence: Slot,
         direction: Direction,
+        summed: &BTreeSet<Slot>,
     ) -> Instruction {
         let Usage { mut needed, mut live_in, mut written, .. } = Usage::of(&step);
         needed.remove(&cell.timestep);
@@ -135,7 +143,7 @@ impl Lowerer<'_> {
         usage.need(sequence);
         let outer: Vec<_> = usage.live_in.iter().copied().collect();
         let in_flight = self.target.options.timesteps_in_flight.get();
-        let steps = Steps::new(step, &outer, sequence, cell.timestep, direction, in_flight);
+        let steps = Steps::new(step, &outer, sequence, cell.timestep, summed, direction, in_flight);
         enclose(site, Flow::Steps(Box::new(steps)), outer, &usage)
     }
 }
