@@ -48,11 +48,17 @@ impl Blob {
     #[inline]
     pub fn resize_to(&mut self, ty: &ArrayType) -> Result<&mut Array, ArrayError> {
         if self.as_array().is_none() {
-            *self = Self::Array(Array::unfilled(ty.dtype, &ty.shape)?);
+            self.become_array(ty)?;
         }
         let Self::Array(array) = self else { unreachable!("the blob was just made an array") };
         array.resize_to(ty)?;
         Ok(array)
+    }
+
+    #[inline(never)]
+    fn become_array(&mut self, ty: &ArrayType) -> Result<(), ArrayError> {
+        *self = Self::Array(Array::unfilled(ty.dtype, &ty.shape)?);
+        Ok(())
     }
 }
 

@@ -23,6 +23,13 @@ struct State {
 impl Derived {
     #[inline]
     pub fn clear(&mut self) {
+        if self.0.get_mut().is_some() {
+            self.forget();
+        }
+    }
+
+    #[cold]
+    fn forget(&mut self) {
         *self.0.get_mut() = None;
     }
 

@@ -151,7 +151,8 @@ impl Array {
             self.buffer = Buffer::new(bytes)?;
         }
         let keeps_values = ty.dtype == self.ty.dtype && bytes == self.bytes;
-        (self.ty, self.bytes) = (ty.clone(), bytes);
+        (self.ty.dtype, self.bytes) = (ty.dtype, bytes);
+        self.ty.shape.assign(&ty.shape);
         self.derived.clear();
         if ty.dtype == DType::Bool && !keeps_values {
             self.fill_zeros();

@@ -45,6 +45,14 @@ impl Shape {
         (product(&self[..axis]), self[axis], product(&self[axis + 1..]))
     }
 
+    /// Takes on other dimensions. This is several times as fast as moving a new shape in, whose
+    /// wide loads would wait for the narrow stores that built it.
+    #[inline]
+    pub fn assign(&mut self, dims: &[usize]) {
+        self.0.clear();
+        dims.iter().for_each(|&size| self.0.push(size));
+    }
+
     /// Appends an innermost dimension.
     #[inline]
     pub fn push(&mut self, size: usize) {
@@ -109,6 +117,13 @@ impl Deref for Shape {
     #[inline]
     fn deref(&self) -> &[usize] {
         &self.0
+    }
+}
+
+impl AsRef<[usize]> for Shape {
+    #[inline]
+    fn as_ref(&self) -> &[usize] {
+        self
     }
 }
 

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use super::block::Block;
+use super::matmul::{Matrix, copy_part};
 use super::split::{for_elements, for_rows};
 use super::walk::{Tile, Walk};
 use crate::array::Array;
@@ -76,7 +78,7 @@ fn copy_words<T: Pod + Send + Sync>(target: &mut [T], source: &[T], walk: &Walk<
     }
 }
 
-fn copy_tile<T: Copy>(target: &mut [T], source: &[T], Tile { cols, rows, offsets }: Tile<1>) {
+fn copy_tile<T: Pod>(target: &mut [T], source: &[T], Tile { cols, rows, offsets }: Tile<1>) {
     let (source, row_stride) = (&source[offsets[0]..], rows.strides[0]);
     let numbered_rows = target.chunks_mut(cols.size).enumerate();
     match cols.strides[0] {
@@ -84,6 +86,11 @@ fn copy_tile<T: Copy>(target: &mut [T], source: &[T], Tile { cols, rows, offsets
         1 => numbered_rows.for_each(|(row, target)| {
             target.copy_from_slice(&source[row * row_stride..][..cols.size]);
         }),
+        col_stride if row_stride == 1 && size_of::<T>() == 4 && rows.size.min(cols.size) >= 8 => {
+            let source = Matrix::strided(cast_slice(source), cols.size, rows.size, col_stride);
+            let mut target = Block::new(cast_slice_mut(target), cols.size);
+            copy_part(&source.transposed(), 0..rows.size, 0..cols.size, &mut target);
+        }
         col_stride => {
             for (index, band) in target.chunks_mut(SQUARE * cols.size).enumerate() {
                 let source = &source[index * SQUARE * row_stride..];
@@ -93,12 +100,15 @@ fn copy_tile<T: Copy>(target: &mut [T], source: &[T], Tile { cols, rows, offsets
     }
 }
 
-fn copy_band<T: Copy>(band: &mut [T], width: usize, source: &[T], strides: (usize, usize)) {
-    for first in (0..width).step_by(SQUARE) {
-        let cols = first..width.min(first + SQUARE);
+/// Fills rows of `width` from `source`, read at strides between rows and between columns.
+pub fn copy_band<T: Copy>(band: &mut [T], width: usize, source: &[T], strides: (usize, usize)) {
+    let piece = if strides.1 < SQUARE { width } else { SQUARE };
+    for first in (0..width).step_by(piece) {
         for (row, target) in band.chunks_mut(width).enumerate() {
-            let sources = source[row * strides.0 + first * strides.1..].iter().step_by(strides.1);
-            target[cols.clone()].iter_mut().zip(sources).for_each(|(to, &from)| *to = from);
+            let source = &source[row * strides.0 + first * strides.1..];
+            for (col, to) in target[first..width.min(first + piece)].iter_mut().enumerate() {
+                *to = source[col * strides.1];
+            }
         }
     }
 }

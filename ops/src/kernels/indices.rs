@@ -1,11 +1,13 @@
 //! Lists of indices, and the loops that follow them.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
-use super::copy::{BYTES_PER_WORK, copy_run};
+use super::block::CACHE_LINE;
+use super::copy::BYTES_PER_WORK;
 use super::simd::{self, with_isa};
-use super::split::for_rows;
+use super::split::{for_elements, for_rows};
 
 /// Integers of either width. Telling them apart costs a predictable branch for each row.
 #[derive(Clone, Copy)]
@@ -28,13 +30,6 @@ impl Indices<'_> {
             Self::I32(values) => values[position].into(),
             Self::I64(values) => values[position],
         }
-    }
-
-    /// The index at `position` into `size` things, counted from the end if it is negative.
-    #[inline(always)]
-    pub fn resolve(self, position: usize, size: usize) -> usize {
-        let index = self.get(position);
-        (if index < 0 { index + size as i64 } else { index }) as usize
     }
 
     pub fn iter(self) -> impl Iterator<Item = i64> {
@@ -66,26 +61,93 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     /// The chosen rows from the `first` on, numbered through all tables.
     #[inline(always)]
-    pub fn starting_at(self, first: usize) -> impl Iterator<Item = usize> {
-        let step = if self.indices.len() > self.chosen { self.chosen } else { 0 };
+    fn starting_at(self, first: usize) -> impl Iterator<Item = usize> {
+        let step = self.step();
         let (mut table, mut position) = (first / self.chosen, first % self.chosen);
         std::iter::repeat_with(move || {
             if position == self.chosen {
                 (table, position) = (table + 1, 0);
             }
             position += 1;
-            table * self.rows + self.indices.resolve(table * step + position - 1, self.rows)
+            table * self.rows + wrapped(self.indices.get(table * step + position - 1), self.rows)
         })
     }
 
     /// Copies the chosen rows, of `width` bytes, to `target`.
     pub fn gather(self, target: &mut [u8], tables: &[u8], width: usize) {
-        for_rows(target, width, width / BYTES_PER_WORK + 8, |first, target| {
-            for (target, row) in target.chunks_mut(width).zip(self.starting_at(first)) {
-                copy_run(target, &tables[row * width..]);
+        match width {
+            4 => self.gather_words::<u32>(cast_slice_mut(target), cast_slice(tables)),
+            8 => self.gather_words::<u64>(cast_slice_mut(target), cast_slice(tables)),
+            _ => for_rows(target, width, width / BYTES_PER_WORK + 8, |first, target| {
+                for (target, row) in target.chunks_mut(width).zip(self.starting_at(first)) {
+                    target.copy_from_slice(&tables[row * width..][..width]);
+                }
+            }),
+        }
+    }
+
+    fn gather_words<W: Copy + Send + Sync>(self, target: &mut [W], tables: &[W]) {
+        for_elements(target, 4, |first, mut target| {
+            let (mut table, mut position) = (first / self.chosen, first % self.chosen);
+            while let Some(run) = target.split_off_mut(..target.len().min(self.chosen - position))
+                && !run.is_empty()
+            {
+                let words = &tables[table * self.rows..][..self.rows];
+                let start = table * self.step() + position;
+                match self.indices {
+                    Indices::I32(indices) => pick(run, words, &indices[start..]),
+                    Indices::I64(indices) => pick(run, words, &indices[start..]),
+                }
+                (table, position) = (table + 1, 0);
             }
         });
     }
+
+    /// How far apart the indices of successive tables are.
+    fn step(self) -> usize {
+        if self.indices.len() > self.chosen { self.chosen } else { 0 }
+    }
+
+    /// Calls `body` on each row of `values`, in order, with its chosen row of each of `tables`,
+    /// which is empty if the table is.
+    pub fn for_each_row<T, const N: usize>(
+        self,
+        (values, width): (&[T], usize),
+        mut tables: [&mut [T]; N],
+        mut body: impl FnMut(&[T], [&mut [T]; N]),
+    ) {
+        let mut ahead = self.starting_at(0).take(values.len() / width).skip(LOOK_AHEAD / 2);
+        for (values, row) in values.chunks(width).zip(self.starting_at(0)) {
+            let span = |row: usize| row * width..(row + 1) * width;
+            if let Some(next) = ahead.next() {
+                tables.iter().filter_map(|table| table.get(span(next))).for_each(prefetch);
+            }
+            body(
+                values,
+                tables.each_mut().map(|table| table.get_mut(span(row)).unwrap_or_default()),
+            );
+        }
+    }
+}
+
+fn pick<W: Copy>(target: &mut [W], words: &[W], indices: &[impl Copy + Into<i64>]) {
+    for (to, &index) in target.iter_mut().zip(indices) {
+        *to = words[wrapped(index.into(), words.len())];
+    }
+}
+
+/// An index into `size` things, counted from the end if it is negative.
+#[inline(always)]
+fn wrapped(index: i64, size: usize) -> usize {
+    (if index < 0 { index + size as i64 } else { index }) as usize
+}
+
+/// Starts fetching the beginning of a row; the processor follows a long one by itself.
+fn prefetch<T>(row: &[T]) {
+    let lines = size_of_val(row).div_ceil(CACHE_LINE * size_of::<f32>()).min(8);
+    with_isa!(|isa| for line in 0..lines {
+        isa.f32().prefetch(row.as_ptr().cast::<f32>().wrapping_add(line * CACHE_LINE));
+    });
 }
 
 /// Consecutive groups of rows of a table.
@@ -102,13 +164,12 @@ pub struct Bags<'a> {
 
 /// Rows are requested this many entries early: about the latency of memory.
 const LOOK_AHEAD: usize = 16;
-const FLOATS_PER_LINE: usize = 16;
 
 impl Bags<'_> {
     /// Sums each bag's rows, of `width` floats, into a row of `y`.
     pub fn sum(&self, y: &mut [f32], table: &[f32], width: usize) {
         let entries = self.indices.map_or(table.len() / width, Indices::len);
-        let work = (entries / self.lengths.len() + 1) * (width + FLOATS_PER_LINE);
+        let work = (entries / self.lengths.len() + 1) * (width + CACHE_LINE);
         for_rows(y, width, work, |first, y| {
             let mut entry: usize = self.lengths[..first].iter().map(|&len| len as usize).sum();
             with_isa!(|isa| for (y, &len) in y.chunks_mut(width).zip(&self.lengths[first..]) {
@@ -125,23 +186,17 @@ impl Bags<'_> {
     /// The reverse of [`sum`](Self::sum): gives each entry its bag's row of `gradient`, scaled.
     pub fn spread(&self, y: &mut [f32], gradient: &[f32], width: usize) {
         for_rows(y, width, width, |first, y| {
-            let bags = gradient.chunks(width).zip(self.lengths);
-            let entries =
-                bags.flat_map(|(row, &len)| std::iter::repeat_n((row, len), len as usize));
-            with_isa!(|_isa| {
-                for (y, (entry, (row, len))) in
-                    y.chunks_mut(width).zip(entries.enumerate().skip(first))
-                {
-                    let factor = self.weight(entry) * self.scale(len as usize);
-                    y.iter_mut().zip(row).for_each(|(y, gradient)| *y = factor * gradient);
+            let (mut bag, mut end) = (0, 0);
+            with_isa!(|_isa| for (entry, y) in (first..).zip(y.chunks_mut(width)) {
+                while end <= entry {
+                    (bag, end) = (bag + 1, end + self.lengths[bag] as usize);
                 }
+                let weight = self.weights.map_or(1.0, |weights| weights[entry]);
+                let factor = weight * self.scale(self.lengths[bag - 1] as usize);
+                let row = &gradient[(bag - 1) * width..];
+                y.iter_mut().zip(row).for_each(|(y, gradient)| *y = factor * gradient);
             });
         });
-    }
-
-    #[inline(always)]
-    fn weight(&self, entry: usize) -> f32 {
-        self.weights.map_or(1.0, |weights| weights[entry])
     }
 
     #[inline(always)]
@@ -167,9 +222,20 @@ impl Bag<'_> {
         while col + span <= self.width || (V == 1 && col < self.width) {
             let span = if V == 1 { span.min(self.width - col) } else { span };
             let mut sums = [ops.zero(); V];
+            let (columns, width) = (&self.table[col..], self.width);
+            let Bags { indices, weights, .. } = *self.bags;
             for entry in self.entries.clone() {
-                let row = &self.table[self.row(isa, entry, col == 0) * self.width + col..][..span];
-                let weight = ops.splat(self.bags.weight(entry));
+                let row = indices.map_or(entry, |indices| indices.get(entry) as usize);
+                if let Some(next) = indices.filter(|indices| entry + LOOK_AHEAD < indices.len()) {
+                    let next = columns
+                        .as_ptr()
+                        .wrapping_add(next.get(entry + LOOK_AHEAD) as usize * width);
+                    for line in 0..(V * ops.len()).div_ceil(CACHE_LINE) {
+                        ops.prefetch(next.wrapping_add(line * CACHE_LINE));
+                    }
+                }
+                let row = &columns[row * width..][..span];
+                let weight = ops.splat(weights.map_or(1.0, |weights| weights[entry]));
                 for (index, sum) in sums.iter_mut().enumerate() {
                     *sum = ops.mul_add(weight, simd::load(isa, &row[index * ops.len()..]), *sum);
                 }
@@ -181,17 +247,5 @@ impl Bag<'_> {
             col += span;
         }
         col
-    }
-
-    #[inline(always)]
-    fn row<I: Isa>(&self, isa: I, entry: usize, look_ahead: bool) -> usize {
-        let Some(indices) = self.bags.indices else { return entry };
-        if look_ahead && entry + LOOK_AHEAD < indices.len() {
-            let start = indices.get(entry + LOOK_AHEAD) as usize * self.width;
-            for col in (0..self.width).step_by(FLOATS_PER_LINE) {
-                isa.f32().prefetch(self.table.as_ptr().wrapping_add(start + col));
-            }
-        }
-        indices.get(entry) as usize
     }
 }

@@ -15,7 +15,7 @@ pub const TRANSCENDENTAL: usize = 4;
 
 /// `y = f(x)`
 #[inline]
-pub fn map<T: Element>(y: &mut [T], x: Option<&[T]>, f: impl Fn(T) -> T + Sync) {
+pub fn map<T: Element>(y: &mut [T], x: Option<&[T]>, f: impl Fn(T) -> T + Copy + Sync) {
     map_costly(y, x, 1, f);
 }
 
@@ -25,12 +25,12 @@ pub fn map_costly<T: Element>(
     y: &mut [T],
     x: Option<&[T]>,
     work: usize,
-    f: impl Fn(T) -> T + Sync,
+    f: impl Fn(T) -> T + Copy + Sync,
 ) {
     for_elements(y, work, |start, y| {
         vectorized_for::<T, _>(
             #[inline(always)]
-            || match x {
+            move || match x {
                 Some(x) => y.iter_mut().zip(&x[start..]).for_each(|(y, &x)| *y = f(x)),
                 None => y.iter_mut().for_each(|y| *y = f(*y)),
             },
@@ -40,16 +40,16 @@ pub fn map_costly<T: Element>(
 
 /// `y = f(a, b)`
 #[inline]
-pub fn zip<T: Element>(y: &mut [T], a: Option<&[T]>, b: &[T], f: impl Fn(T, T) -> T + Sync) {
-    for_elements(y, 1, |start, y| zip_here(y, a.map(|a| &a[start..]), &b[start..], &f));
+pub fn zip<T: Element>(y: &mut [T], a: Option<&[T]>, b: &[T], f: impl Fn(T, T) -> T + Copy + Sync) {
+    for_elements(y, 1, |start, y| zip_here(y, a.map(|a| &a[start..]), &b[start..], f));
 }
 
 /// [`zip`] on the calling thread.
 #[inline]
-pub fn zip_here<T: Element>(y: &mut [T], a: Option<&[T]>, b: &[T], f: impl Fn(T, T) -> T) {
+pub fn zip_here<T: Element>(y: &mut [T], a: Option<&[T]>, b: &[T], f: impl Fn(T, T) -> T + Copy) {
     vectorized_for::<T, _>(
         #[inline(always)]
-        || match a {
+        move || match a {
             Some(a) => y.iter_mut().zip(a).zip(b).for_each(|((y, &a), &b)| *y = f(a, b)),
             None => y.iter_mut().zip(b).for_each(|(y, &b)| *y = f(*y, b)),
         },
@@ -63,22 +63,30 @@ pub fn map_vectors(y: &mut [f32], x: Option<&[f32]>, f: &(impl SimdUnaryOp<f32> 
 
 /// [`map_vectors`] on the calling thread.
 pub fn map_vectors_here(y: &mut [f32], x: Option<&[f32]>, f: &impl SimdUnaryOp<f32>) {
+    // These functions are long chains, so several have to be under way to keep the processor busy.
+    const CHAINS: usize = 4;
     with_isa!(|isa| {
-        let lanes = isa.f32().len();
-        let whole = y.len() - y.len() % lanes;
-        let (body, tail) = y.split_at_mut(whole);
-        for (index, y) in body.chunks_exact_mut(lanes).enumerate() {
-            let source = if let Some(x) = x { &x[index * lanes..] } else { &*y };
-            isa.f32().store(f.eval(isa, isa.f32().load(source)), y);
+        let (ops, lanes) = (isa.f32(), isa.f32().len());
+        let mut at = 0;
+        while at + CHAINS * lanes <= y.len() {
+            let mut vectors = ops.load_many::<CHAINS>(&x.unwrap_or(y)[at..]);
+            for vector in &mut vectors {
+                *vector = f.eval(isa, *vector);
+            }
+            for (vector, y) in vectors.into_iter().zip(y[at..].chunks_exact_mut(lanes)) {
+                ops.store(vector, y);
+            }
+            at += CHAINS * lanes;
         }
-        if !tail.is_empty() {
-            let source = if let Some(x) = x { &x[whole..whole + tail.len()] } else { &*tail };
-            store(isa, f.eval(isa, load(isa, source)), tail);
+        while at < y.len() {
+            let vector = load(isa, &x.unwrap_or(y)[at..y.len()]);
+            store(isa, f.eval(isa, vector), &mut y[at..]);
+            at += lanes;
         }
     });
 }
 
 /// Sets every element to `value`.
 pub fn fill<T: Element>(y: &mut [T], value: T) {
-    for_elements(y, 1, |_, y| y.fill(value));
+    map(y, None, move |_| value);
 }

@@ -35,13 +35,16 @@ pub trait Number: Element + bytemuck::Pod {
     /// The larger of the two, or NaN if either is.
     #[inline(always)]
     fn larger(self, other: Self) -> Self {
-        if (other > self) | other.is_nan() { other } else { self }
+        // In two steps, since one choice can become a masked store, which is slow.
+        let larger = if other > self { other } else { self };
+        if other.is_nan() { other } else { larger }
     }
 
     /// The smaller of the two, or NaN if either is.
     #[inline(always)]
     fn smaller(self, other: Self) -> Self {
-        if (other < self) | other.is_nan() { other } else { self }
+        let smaller = if other < self { other } else { self };
+        if other.is_nan() { other } else { smaller }
     }
 }
 

@@ -1,11 +1,10 @@
 //! Finding the best elements along an axis. Ties go to the lower index.
 
-use std::cmp::Ordering;
-
 use smallvec::SmallVec;
 
 use super::number::{Number, vectorized_for};
 use super::reduce::fold;
+use super::simd::vectorized;
 use super::split::for_rows;
 
 /// Elements are screened this many at a time, in a vector loop, before any is looked at alone.
@@ -61,32 +60,55 @@ fn arg_best_of_columns<T: Number>(y: &mut [i64], x: &[T], beats: impl Fn(T, T) -
     }
 }
 
-/// A value and its index.
-pub type Ranked = (f32, usize);
-
-/// Room for the candidates of [`top_k`].
-pub type Candidates = SmallVec<[Ranked; 128]>;
+/// Room for the candidates of [`top_k`]: each is a key that sorts best first, and an index.
+pub type Candidates = SmallVec<[(u32, usize); 128]>;
 
 /// Leaves in `top` the `k` largest of `row`, largest first. NaN counts as larger than any number.
 pub fn top_k(top: &mut Candidates, row: &[f32], k: usize) {
-    let order = |a: &Ranked, b: &Ranked| {
-        let by_value = b.0.partial_cmp(&a.0).unwrap_or_else(|| b.0.is_nan().cmp(&a.0.is_nan()));
-        by_value.then(a.1.cmp(&b.1))
-    };
     // Candidates pile up, and are cut back to `k` now and then, which raises the bar for the rest.
-    let mut bar = f32::NAN;
-    let passes =
-        |x: f32, bar: f32| !matches!(x.partial_cmp(&bar), Some(Ordering::Less | Ordering::Equal));
+    let mut bar = u32::MAX;
     top.clear();
-    for (first, group) in (0..).step_by(GROUP).zip(row.chunks(GROUP)) {
-        if group.iter().fold(false, |any, &x| any | passes(x, bar)) {
-            top.extend(group.iter().copied().zip(first..).filter(|&(x, _)| passes(x, bar)));
-            if top.len() >= 2 * k + GROUP {
-                bar = top.select_nth_unstable_by(k - 1, order).1.0;
-                top.truncate(k);
+    vectorized(
+        #[inline(always)]
+        || {
+            let (groups, rest) = row.as_chunks::<GROUP>();
+            for (first, group) in (0..).step_by(GROUP).zip(groups) {
+                if group.iter().fold(false, |any, &x| any | (key(x) < bar)) {
+                    let keys = group.iter().map(|&x| key(x)).zip(first..);
+                    keys.filter(|&(key, _)| key < bar).for_each(|candidate| top.push(candidate));
+                    if top.len() >= 2 * k {
+                        bar = top.select_nth_unstable(k - 1).1.0;
+                        top.truncate(k);
+                    }
+                }
             }
+            top.extend(rest.iter().map(|&x| key(x)).zip(groups.len() * GROUP..));
+        },
+    );
+    top.sort_unstable();
+    top.truncate(k);
+}
+
+/// An integer below `u32::MAX` that falls as `x` rises, and is the same for both zeros.
+#[inline(always)]
+fn key(x: f32) -> u32 {
+    let bits = (x + 0.0).to_bits();
+    let descending = if x < 0.0 { bits } else { bits ^ (u32::MAX >> 1) };
+    if x.is_nan() { 0 } else { descending }
+}
+
+/// Whether fewer than `top` of `scores` rank above the one at `index`.
+pub fn is_among_best(scores: &[f32], index: usize, top: usize) -> bool {
+    let (own, mut ahead) = (scores[index], 0);
+    let before = scores[..index].chunks(4 * GROUP).map(|group| (group, true));
+    for (group, wins_ties) in
+        before.chain(scores[index..].chunks(4 * GROUP).map(|group| (group, false)))
+    {
+        let beats = |&score: &f32| u32::from((score > own) | (wins_ties & (score == own)));
+        ahead += group.iter().map(beats).sum::<u32>() as usize;
+        if ahead >= top {
+            return false;
         }
     }
-    top.sort_unstable_by(order);
-    top.truncate(k);
+    true
 }

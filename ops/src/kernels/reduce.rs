@@ -166,18 +166,11 @@ impl Reduction {
     }
 
     fn along_rows<T: Number>(self, y: &mut [T], x: &[T], width: usize) {
-        vectorized_for::<T, _>(
-            #[inline(always)]
-            || {
-                for (y, row) in y.iter_mut().zip(x.chunks(width)) {
-                    *y = match self {
-                        Self::Sum | Self::Mean => fold(row, T::ZERO, T::add),
-                        Self::Max => fold(row, row[0], T::larger),
-                        Self::Min => fold(row, row[0], T::smaller),
-                    };
-                }
-            },
-        );
+        match self {
+            Self::Sum | Self::Mean => along_rows(y, x, width, |_| T::ZERO, T::add),
+            Self::Max => along_rows(y, x, width, |first| first, T::larger),
+            Self::Min => along_rows(y, x, width, |first| first, T::smaller),
+        }
     }
 
     /// The operation that joins two partial results.
@@ -200,6 +193,34 @@ fn runs(from: &[usize], to: &[usize]) -> Shape {
         if size == 1 || reduced == (last % 2 == 1) { runs[last] *= size } else { runs.push(size) }
     }
     runs
+}
+
+/// Folds each row of `width`, from the identity that its first element gives.
+fn along_rows<T: Number>(
+    y: &mut [T],
+    x: &[T],
+    width: usize,
+    identity: impl Fn(T) -> T,
+    combine: impl Fn(T, T) -> T,
+) {
+    const BATCH: usize = 128;
+    if width >= SHORT {
+        return vectorized_for::<T, _>(
+            #[inline(always)]
+            || {
+                for (y, row) in y.iter_mut().zip(x.chunks(width)) {
+                    *y = fold_lanes(row, row, identity(row[0]), |x, _| x, &combine);
+                }
+            },
+        );
+    }
+    // Short rows go a column at a time, which makes for one long loop and not many short ones.
+    for (y, x) in y.chunks_mut(BATCH).zip(x.chunks(BATCH * width)) {
+        y.iter_mut().enumerate().for_each(|(row, y)| *y = x[row * width]);
+        for col in 1..width {
+            y.iter_mut().enumerate().for_each(|(row, y)| *y = combine(*y, x[row * width + col]));
+        }
+    }
 }
 
 fn across_rows<T: Number>(

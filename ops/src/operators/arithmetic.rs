@@ -63,6 +63,7 @@ struct Binary {
 
 impl Binary {
     /// Integer division by zero has no answer.
+    #[inline]
     fn check_divisor(&self, inputs: &Inputs, input: usize) -> Result<()> {
         if self.operation == Arithmetic::Div
             && let Some(divisor) = inputs.known(input)
@@ -86,8 +87,12 @@ impl Operator for Binary {
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
-        let (operands, walk) = ((inputs.known(0), inputs.array(1)?), self.rule.walk(inputs)?);
-        Ok(self.operation.apply(outputs.array(0)?, operands, walk.as_ref())?)
+        let (y, b) = (outputs.array(0)?, inputs.array(1)?);
+        let (operands, a) = ((inputs.known(0), b), inputs.shape(0)?);
+        if a == b.shape() {
+            return Ok(self.operation.apply(y, operands, None)?);
+        }
+        Ok(self.operation.apply(y, operands, Some(&self.rule.align(a, b.shape())?.walk()))?)
     }
 
     fn role(&self) -> Role {
@@ -253,6 +258,16 @@ mod tests {
         case("Mul").inputs([zeros([0, 1]), row()]).gives([zeros([0, 3])]);
         case("Add").inputs([row(), zeros([2])]).fails("cannot broadcast [3] with [2]");
         case("Add").inputs([row(), array([3], [1, 2, 3])]).fails("input 1 is int32");
+    }
+
+    #[test]
+    fn many_short_rows() {
+        let x = || f32s([200, 3], 0..600);
+        let expected = |term: fn(i32) -> i32| [f32s([200, 3], (0..600).map(|at| at - term(at)))];
+        case("Sub").inputs([x(), f32s([3], 0..3)]).gives(expected(|at| at % 3));
+        case("Sub").inputs([x(), f32s([200, 1], 0..200)]).gives(expected(|at| at / 3));
+        let outer = f32s([200, 3], (0..600).map(|at| at / 3 - at % 3));
+        case("Sub").inputs([f32s([200, 1], 0..200), f32s([3], 0..3)]).gives([outer]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! How the shapes of two operands line up.
 
-use super::{Args, Declaration, Inputs, OpError, Result, ensure};
+use super::{Args, Declaration, OpError, Result, ensure};
 use crate::array::Shape;
 use crate::kernels::walk::Walk;
 
@@ -59,13 +59,6 @@ impl Broadcasting {
             (-1, _) => Err(OpError::argument("axis_str", "must be one letter of `order`")),
             _ => Err(OpError::argument("axis_str", "cannot be given together with `axis`")),
         }
-    }
-
-    /// The walk over the first two inputs, or `None` if they have one shape.
-    #[inline]
-    pub(super) fn walk(self, inputs: &Inputs) -> Result<Option<Walk<2>>> {
-        let (a, b) = (inputs.shape(0)?, inputs.shape(1)?);
-        Ok(if a == b { None } else { Some(self.align(a, b)?.walk()) })
     }
 
     pub(super) fn align(self, a: &Shape, b: &Shape) -> Result<Aligned> {

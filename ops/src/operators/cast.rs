@@ -1,9 +1,14 @@
 //! Conversion between element types.
 
+use bytemuck::cast_slice_mut;
+use rten_simd::ops::FloatOps;
+use rten_simd::{Isa, Simd, SimdUnaryOp};
+
 use super::{
     Args, Declaration, FromValue, Inputs, Operator, OutputTypes, Outputs, Registry, Result, Value,
 };
 use crate::array::{Array, DType, Element};
+use crate::kernels::map::map_vectors;
 use crate::kernels::split::for_elements;
 use crate::with_element;
 
@@ -11,7 +16,7 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.add(
         Declaration::new("Cast", |args: &mut Args| args.get("to").map(Cast))
             .doc(
-                "Converts to another element type. Floats become integers by rounding toward zero.",
+                "Converts to another element type. Floats become integers by rounding toward zero; out of range, the result is arbitrary.",
             )
             .argument("to", 1, DTYPE_DOC)
             .pure(),
@@ -68,10 +73,24 @@ pub(super) fn convert(y: &mut Array, x: &Array) -> Result<()> {
     fn typed<T: Convert, U: Convert>(y: &mut [U], x: &[T]) {
         for_elements(y, 1, |start, y| y.iter_mut().zip(&x[start..]).for_each(|(y, x)| *y = x.to()));
     }
+    if (x.dtype(), y.dtype()) == (DType::F32, DType::I32) {
+        map_vectors(cast_slice_mut(y.as_bytes_mut()), Some(x.as_slice()?), &Truncate);
+        return Ok(());
+    }
     with_element!(x.dtype(), T => with_element!(y.dtype(), U => {
         typed::<T, U>(y.as_mut_slice()?, x.as_slice()?);
     }));
     Ok(())
+}
+
+/// Gives the bits of each float's integer part. `as` saturates, and so does not vectorise.
+struct Truncate;
+
+impl SimdUnaryOp<f32> for Truncate {
+    #[inline(always)]
+    fn eval<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
+        isa.f32().to_int_trunc(x).reinterpret_cast()
+    }
 }
 
 /// Conversion by way of the widest float or integer, a detour that the compiler removes.

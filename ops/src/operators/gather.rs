@@ -155,12 +155,10 @@ fn scatter<T: Number>(
     width: usize,
     combine: impl Fn(T, T) -> T + Copy,
 ) {
-    for (values, row) in values.chunks(width).zip(selection.starting_at(0)) {
-        match &mut table[row * width..][..width] {
-            [only] => *only = combine(*only, values[0]),
-            target => zip_here(target, None, values, combine),
-        }
-    }
+    selection.for_each_row((values, width), [table], |values, [row]| match row {
+        [only] => *only = combine(*only, values[0]),
+        _ => zip_here(row, None, values, combine),
+    });
 }
 
 struct GatherGradient(Gather);
@@ -269,9 +267,9 @@ impl Operator for ScatterAssign {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let (values, (selection, width)) = (inputs.array(2)?, rows(inputs, 1, inputs.shape(0)?)?);
         let (table, width) = (outputs.array(0)?.as_bytes_mut(), width * values.dtype().size());
-        for (values, row) in values.as_bytes().chunks(width).zip(selection.starting_at(0)) {
-            copy_run(&mut table[row * width..][..width], values);
-        }
+        selection.for_each_row((values.as_bytes(), width), [table], |values, [row]| {
+            copy_run(row, values)
+        });
         Ok(())
     }
 }

@@ -225,17 +225,9 @@ impl<R: Rule> Operator for Sparse<R> {
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let (selection, width) = rows(inputs, R::STATE, inputs.shape(0)?)?;
-        let (mut state, step) =
-            (outputs.slices::<f32, 4>()?, self.0.with_scalars(inputs, R::STATE + 2)?);
-        for (gradient, row) in
-            inputs.slice(R::STATE + 1)?.chunks(width).zip(selection.starting_at(0))
-        {
-            let row = row * width..(row + 1) * width;
-            step(
-                gradient,
-                state.each_mut().map(|table| table.get_mut(row.clone()).unwrap_or_default()),
-            );
-        }
+        let (gradient, step) =
+            (inputs.slice(R::STATE + 1)?, self.0.with_scalars(inputs, R::STATE + 2)?);
+        selection.for_each_row((gradient, width), outputs.slices()?, step);
         Ok(())
     }
 

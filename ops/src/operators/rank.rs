@@ -9,7 +9,7 @@ use super::{
 };
 use crate::array::{DType, Shape};
 use crate::kernels::number::{NUMBERS, with_number};
-use crate::kernels::rank::{Candidates, arg_best, top_k};
+use crate::kernels::rank::{Candidates, arg_best, is_among_best, top_k};
 use crate::kernels::split::rows_per_chunk;
 
 const AXIS: &str = "The axis to search along.";
@@ -133,11 +133,12 @@ impl Operator for TopK {
                         column.clear();
                         column.extend(x.iter().skip(col).step_by(inner));
                     }
-                    top_k(&mut top, if inner > 1 { &column } else { x }, k);
+                    let row = if inner > 1 { &column } else { x };
+                    top_k(&mut top, row, k);
                     for (rank, at) in (col..k * inner).step_by(inner).enumerate() {
                         (values[at], indices[at]) = top
                             .get(rank)
-                            .map_or((0.0, -1), |&(value, index)| (value, index as i64));
+                            .map_or((0.0, -1), |&(_, index)| (row[index], index as i64));
                     }
                 }
             }
@@ -208,12 +209,8 @@ impl Operator for Accuracy {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let [rows, classes] = inputs.dims(0, DType::F32)?;
         let labelled = inputs.slice::<f32>(0)?.chunks(classes.max(1)).zip(inputs.slice::<i32>(1)?);
-        let correct = labelled.filter(|&(scores, &label)| {
-            let (before, rest) = scores.split_at(label as usize);
-            let ahead = before.iter().filter(|&&score| score >= rest[0]).count()
-                + rest.iter().filter(|&&score| score > rest[0]).count();
-            ahead < self.top
-        });
+        let correct =
+            labelled.filter(|&(scores, &label)| is_among_best(scores, label as usize, self.top));
         outputs.slice(0)?[0] = correct.count() as f32 / rows as f32;
         Ok(())
     }

@@ -13,8 +13,8 @@ pub mod view;
 
 use std::ops::Range;
 
-pub use self::copy::copy;
-use self::copy::{copy_cycles, copy_part};
+use self::copy::copy_cycles;
+pub use self::copy::{copy, copy_part};
 pub use self::pack::Packed;
 use self::pack::{Panels, pack, padded};
 use self::tile::{Band, FLAT_TILE_ROWS, Heights, MOST_VECTORS, TILE_ROWS, panel_width};

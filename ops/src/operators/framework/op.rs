@@ -10,7 +10,7 @@ use super::{
     Args, Arguments, Declaration, Generator, InPlace, Inputs, OpError, Operand, Operator,
     OutputTypes, Outputs, Result, ensure,
 };
-use crate::array::{ArrayType, Blob};
+use crate::array::{Array, ArrayType, Blob};
 use crate::kernels::copy::copy;
 
 /// Where [`Op::run`] finds an input.
@@ -42,12 +42,13 @@ pub struct Op {
 
 type Operands<'a> = SmallVec<[Operand<'a>; 16]>;
 
-/// What stands in for an input while the output that it shares a blob with is written.
+/// What stands in for an input while the output that it shares a blob with is written. One that
+/// keeps both its values and its type needs nothing.
 enum Previous {
     /// The old value, moved out of the blob.
     Moved(Blob),
     /// Only the old type: the values are still in the blob.
-    Kept(ArrayType),
+    Reshaped(ArrayType),
 }
 
 impl Op {
@@ -165,6 +166,7 @@ impl Op {
         self.compute(&operands, &types, &mut Outputs { blobs: outputs, generator })
     }
 
+    #[inline(never)]
     fn run_in_place(&self, inputs: &[Input], outputs: &mut Outputs) -> Result<()> {
         let mut types = OutputTypes::default();
         {
@@ -181,59 +183,46 @@ impl Op {
             self.infer_into(&operands, &mut types)?;
         }
 
-        let mut previous = SmallVec::<[Option<Previous>; 4]>::new();
-        for (output, (blob, ty)) in outputs.blobs.iter_mut().zip(types.iter()).enumerate() {
-            previous.push(self.set_aside(inputs, output, blob, ty.as_ref()));
+        let mut aside = SmallVec::<[(usize, Previous); 2]>::new();
+        for (output, (blob, new)) in outputs.blobs.iter_mut().zip(types.iter()).enumerate() {
+            let mut readers = (0..inputs.len())
+                .filter(|&input| matches!(inputs[input], Input::Output(at) if at == output));
+            let Some(reader) = readers.next() else { continue };
+            let sole_reader = readers.next().is_none();
+            let mode = self.declaration.in_place_mode(reader, output).filter(|_| sole_reader);
+            match (mode, blob.as_array().map(Array::ty), new) {
+                (Some(mode), Some(old), Some(new)) if mode != InPlace::Allowed && old == new => {}
+                (Some(InPlace::Update | InPlace::Required), Some(old), Some(_)) => {
+                    aside.push((output, Previous::Reshaped(old.clone())));
+                }
+                _ => aside.push((output, Previous::Moved(mem::take(blob)))),
+            }
         }
-        let mut operands = Operands::new();
-        for input in inputs {
-            operands.push(match *input {
-                Input::Blob(blob) => Operand::Blob(blob),
-                Input::Output(output) => match &previous[output] {
-                    Some(Previous::Moved(blob)) => Operand::Blob(blob),
-                    Some(Previous::Kept(ty)) => Operand::Type(ty),
-                    None => unreachable!("an output that is read has been set aside"),
-                },
-            });
-        }
-        let result = self.compute(&operands, &types, outputs);
-        drop(operands);
+        let result = {
+            let mut operands = Operands::new();
+            for input in inputs {
+                operands.push(match *input {
+                    Input::Blob(blob) => Operand::Blob(blob),
+                    Input::Output(output) => match aside.iter().find(|entry| entry.0 == output) {
+                        Some((_, Previous::Moved(blob))) => Operand::Blob(blob),
+                        Some((_, Previous::Reshaped(ty))) => Operand::Type(ty),
+                        None => Operand::Type(types[output].as_ref().expect("its type stays")),
+                    },
+                });
+            }
+            self.compute(&operands, &types, outputs)
+        };
         if result.is_err() {
-            for (blob, previous) in outputs.blobs.iter_mut().zip(previous) {
-                if let Some(Previous::Moved(old)) = previous {
-                    **blob = old;
+            for (output, previous) in aside.drain(..) {
+                if let Previous::Moved(old) = previous {
+                    *outputs.blobs[output] = old;
                 }
             }
         }
         result
     }
 
-    /// Frees `blob` for writing, if it is also an input.
-    #[inline]
-    fn set_aside(
-        &self,
-        inputs: &[Input],
-        output: usize,
-        blob: &mut Blob,
-        new: Option<&ArrayType>,
-    ) -> Option<Previous> {
-        let mut readers =
-            (0..inputs.len()).filter(|&i| matches!(inputs[i], Input::Output(o) if o == output));
-        let mode = self.declaration.in_place_mode(readers.next()?, output);
-        if let (Blob::Array(old), Some(new), None) = (&*blob, new, readers.next()) {
-            let keep = match mode {
-                Some(InPlace::Direct) => old.ty() == new,
-                Some(InPlace::Update | InPlace::Required) => true,
-                Some(InPlace::Allowed) | None => false,
-            };
-            if keep {
-                return Some(Previous::Kept(old.ty().clone()));
-            }
-        }
-        Some(Previous::Moved(mem::take(blob)))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn infer_into(&self, inputs: &[Operand], types: &mut OutputTypes) -> Result<()> {
         let count = inputs.len();
         ensure!(count == self.inputs, "built for {} inputs, but given {count}", self.inputs);
@@ -242,7 +231,7 @@ impl Op {
     }
 
     /// Sizes the outputs, copies in the values that they start with, and runs the operator.
-    #[inline]
+    #[inline(always)]
     fn compute(
         &self,
         inputs: &[Operand],

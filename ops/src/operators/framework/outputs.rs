@@ -18,9 +18,9 @@ impl OutputTypes {
 
     /// Sets the type of `output`, or does nothing if the operator was given fewer outputs.
     #[inline]
-    pub fn set(&mut self, output: usize, dtype: DType, shape: impl Into<Shape>) {
+    pub fn set(&mut self, output: usize, dtype: DType, shape: impl AsRef<[usize]>) {
         if let Some(slot) = self.0.get_mut(output) {
-            *slot = Some(ArrayType::new(dtype, shape));
+            slot.insert(ArrayType { dtype, shape: Shape::scalar() }).shape.assign(shape.as_ref());
         }
     }
 
