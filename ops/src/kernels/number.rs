@@ -35,16 +35,16 @@ pub trait Number: Element + bytemuck::Pod {
     /// The larger of the two, or NaN if either is.
     #[inline(always)]
     fn larger(self, other: Self) -> Self {
-        // In two steps, since one choice can become a masked store, which is slow.
+        // A plain choice between the two can become a masked store, which is slow on some processors.
         let larger = if other > self { other } else { self };
-        if other.is_nan() { other } else { larger }
+        if other.is_nan() { Self::from_f64(f64::NAN) } else { larger }
     }
 
     /// The smaller of the two, or NaN if either is.
     #[inline(always)]
     fn smaller(self, other: Self) -> Self {
         let smaller = if other < self { other } else { self };
-        if other.is_nan() { other } else { smaller }
+        if other.is_nan() { Self::from_f64(f64::NAN) } else { smaller }
     }
 }
 

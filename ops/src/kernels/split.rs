@@ -11,6 +11,8 @@ use super::cuts::parts_for;
 
 /// The work done in a cycle, on data in the second-level cache.
 const WORK_PER_CYCLE: usize = 4;
+/// Far too little work to split, which spares tiny operators from asking.
+const SMALL: usize = 4096;
 /// Elementwise loops are cut at multiples of this, so that threads share no cache line.
 const LINE: usize = 64;
 
@@ -54,8 +56,11 @@ pub fn for_rows<T: Send>(
 }
 
 /// Calls `body` on chunks of `output`, each with the index of its first element.
-#[inline]
+#[inline(always)]
 pub fn for_elements<T: Send>(output: &mut [T], work: usize, body: impl Fn(usize, &mut [T]) + Sync) {
+    if output.len().saturating_mul(work) < SMALL {
+        return body(0, output);
+    }
     for_rows(output, LINE, LINE * work, |line, chunk| body(line * LINE, chunk));
 }
 

@@ -62,14 +62,9 @@ impl Operator for PRelu {
         let (x, slopes) = self.shapes(inputs, 0)?;
         let (operands, walk) =
             ((inputs.separate(0)?, inputs.slice(1)?), Walk::broadcast(&x, [&x, &slopes]));
-        zip_or_update(
-            outputs.slice(0)?,
-            operands,
-            &walk,
-            |x: f32, slope| {
-                if x > 0.0 { x } else { x * slope }
-            },
-        );
+        zip_or_update(outputs.slice(0)?, operands, &walk, |x: f32, slope| {
+            x * (if x > 0.0 { 1.0 } else { slope })
+        });
         Ok(())
     }
 

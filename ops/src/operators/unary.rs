@@ -39,7 +39,7 @@ fn declare_activations(registry: &mut Registry) {
     registry.add(
         overwriting("LeakyRelu", |args| {
             let alpha: f32 = args.get("alpha")?;
-            Ok(of_floats(move |x| if x >= 0.0 { x } else { alpha * x }))
+            Ok(of_floats(move |x| x * (if x >= 0.0 { 1.0 } else { alpha })))
         })
         .doc("`X` where it is positive, and `alpha * X` elsewhere.")
         .argument("alpha", LEAKY_ALPHA, "The slope below zero."),
@@ -92,12 +92,12 @@ fn declare_gradients(registry: &mut Registry) {
         gradient("ReciprocalGradient", |_| Ok(|y: f32, dy: f32| -dy * y * y)),
         gradient("LeakyReluGradient", |args| {
             let alpha: f32 = args.get("alpha")?;
-            Ok(move |y: f32, dy: f32| if y >= 0.0 { dy } else { alpha * dy })
+            Ok(move |y: f32, dy: f32| dy * (if y >= 0.0 { 1.0 } else { alpha }))
         })
         .argument("alpha", LEAKY_ALPHA, "As in `LeakyRelu`."),
         gradient("EluGradient", |args| {
             let alpha: f32 = args.get("alpha")?;
-            Ok(move |y: f32, dy: f32| if y < 0.0 { dy * (y + alpha) } else { dy })
+            Ok(move |y: f32, dy: f32| dy * (if y < 0.0 { y + alpha } else { 1.0 }))
         })
         .argument("alpha", 1.0, "As in `Elu`."),
         with_bounds(gradient("ClipGradient", |args| {

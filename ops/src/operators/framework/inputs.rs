@@ -129,7 +129,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// An input's elements.
-    #[inline]
+    #[inline(always)]
     pub fn slice<T: Element>(&self, input: usize) -> Result<&'a [T]> {
         let array = self.array(input)?;
         array.as_slice().map_err(|_| wrong_type(input, array.dtype(), &[T::DTYPE]))

@@ -10,7 +10,7 @@ use super::{
     Args, Arguments, Declaration, Generator, InPlace, Inputs, OpError, Operand, Operator,
     OutputTypes, Outputs, Result, ensure,
 };
-use crate::array::{Array, ArrayType, Blob};
+use crate::array::{Array, ArrayType, Blob, DType};
 use crate::kernels::copy::copy;
 
 /// Where [`Op::run`] finds an input.
@@ -38,6 +38,8 @@ pub struct Op {
     operator: Arc<dyn Operator>,
     inputs: usize,
     outputs: usize,
+    /// Whether the shape rule is known to accept `float32` inputs of one shape, and to repeat it.
+    keeps_type: bool,
 }
 
 type Operands<'a> = SmallVec<[Operand<'a>; 16]>;
@@ -63,8 +65,13 @@ impl Op {
         let mut args =
             Args { declaration: &declaration, given: arguments, counts: (inputs, outputs) };
         args.check_implemented()?;
-        let operator = (declaration.build)(&mut args)?.into();
-        Ok(Self { declaration, operator, inputs, outputs })
+        let operator: Arc<dyn Operator> = (declaration.build)(&mut args)?.into();
+        let copies = |pair: &(_, _, InPlace)| matches!(pair.2, InPlace::Update | InPlace::Required);
+        let keeps_type = outputs == 1
+            && operator.role().is_elementwise()
+            && !operator.is_random()
+            && !declaration.in_place_pairs().iter().any(copies);
+        Ok(Self { declaration, operator, inputs, outputs, keeps_type })
     }
 
     /// The operator type's name.
@@ -147,6 +154,51 @@ impl Op {
     /// the shape rule fails they are untouched. Any input may be given as [`Input::Output`]; whether
     /// a net may ask for that is the matter of [`check_in_place`](Self::check_in_place).
     pub fn run(
+        &self,
+        inputs: &[Input],
+        outputs: &mut [&mut Blob],
+        generator: Option<&mut Generator>,
+    ) -> Result<()> {
+        match self.run_unchanged(inputs, outputs) {
+            Some(result) => result,
+            None => self.check_and_run(inputs, outputs, generator),
+        }
+    }
+
+    /// Runs an elementwise operator whose inputs and output all have one type already, as they do
+    /// in a repeated run: there is then nothing to check or to size.
+    #[inline(always)]
+    fn run_unchanged(&self, inputs: &[Input], outputs: &mut [&mut Blob]) -> Option<Result<()>> {
+        let [Blob::Array(output)] = outputs else { return None };
+        let ty = output.ty();
+        if !self.keeps_type
+            || inputs.len() != self.inputs
+            || ty.dtype != DType::F32
+            || output.is_empty()
+        {
+            return None;
+        }
+        let fits = |blob: &Blob| blob.as_array().is_some_and(|array| array.ty() == ty);
+        let direct = || self.declaration.in_place_mode(0, 0) == Some(InPlace::Direct);
+        let kept;
+        let operands = match *inputs {
+            [Input::Blob(x)] if fits(x) => [Operand::Blob(x); 2],
+            [Input::Blob(a), Input::Blob(b)] if fits(a) && fits(b) => [a, b].map(Operand::Blob),
+            [Input::Output(0), Input::Blob(b)] if fits(b) && direct() => {
+                [Operand::Type(b.as_array()?.ty()), Operand::Blob(b)]
+            }
+            [Input::Output(0)] if direct() => {
+                kept = ty.clone();
+                [Operand::Type(&kept); 2]
+            }
+            _ => return None,
+        };
+        let outputs = &mut Outputs { blobs: outputs, generator: None };
+        Some(self.operator.run(&Inputs(&operands[..inputs.len()]), outputs))
+    }
+
+    #[inline(never)]
+    fn check_and_run(
         &self,
         inputs: &[Input],
         outputs: &mut [&mut Blob],

@@ -72,7 +72,7 @@ impl Outputs<'_, '_> {
     }
 
     /// An output's elements.
-    #[inline]
+    #[inline(always)]
     pub fn slice<T: Element>(&mut self, output: usize) -> Result<&mut [T]> {
         Ok(self.array(output)?.as_mut_slice()?)
     }
