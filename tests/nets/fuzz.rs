@@ -10,7 +10,8 @@ use varflow_ops::net::{CompileOptions, NetDef, NetError, RunOptions};
 use crate::cases::Case;
 use crate::support::{PATIENCE, threaded};
 
-/// Raise it with `VARFLOW_FUZZ_ROUNDS` for a longer search.
+/// Raise it with `VARFLOW_FUZZ_ROUNDS` for a longer search, which can time out on a net that has
+/// merely become huge.
 fn rounds() -> u64 {
     std::env::var("VARFLOW_FUZZ_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap())
 }

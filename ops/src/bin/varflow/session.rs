@@ -29,7 +29,7 @@ pub struct Setup {
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = parse_input)]
     input: Vec<(String, PathBuf)>,
     /// A blob to print or write [default: the external outputs, or else the last operator's]
-    #[arg(long, value_name = "BLOB", allow_hyphen_values = true)]
+    #[arg(long, value_name = "BLOB")]
     fetch: Vec<String>,
     /// Writes the fetched blobs to an .npz or .safetensors file instead of printing them
     #[arg(long, value_name = "OUT.npz")]
