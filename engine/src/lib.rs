@@ -28,8 +28,11 @@
 //! | await, or wait with a time-out | [`Pending`], [`StallReport`] |
 //! | push the same work often | [`Operator`], [`Recording`] |
 //! | split a loop inside a body | [`parallel`] |
+//! | run on a GPU | `cuda`, behind the feature of that name |
 
 pub mod access;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod current;
 pub mod parallel;
 
@@ -64,6 +67,8 @@ pub use operator::{Operator, Recording};
 pub use pending::Pending;
 pub use push::{Push, Refused};
 pub use queue::Queue;
+#[cfg(loom)]
+pub use sched::device::model;
 pub use scope::Scope;
 pub use sequence::Sequence;
 pub use stall::{ActiveOperation, Activity, HeldVariable, OperationLabel, StallReport};

@@ -123,7 +123,7 @@ impl<'s> Push<'_, 's> {
     }
 
     #[track_caller]
-    fn build<S, A: Access, F: Send + Sync + 's>(self, access: A, body: F) -> Operator<'s>
+    pub(crate) fn build<S, A: Access, F: Send + Sync + 's>(self, access: A, body: F) -> Operator<'s>
     where
         S: for<'f> Style<A::Kind, &'f F>,
     {
@@ -134,7 +134,7 @@ impl<'s> Push<'_, 's> {
         let reusable = unsafe {
             Reusable::new(
                 &self.queue.lane,
-                self.spec.name,
+                self.spec,
                 &access,
                 <S as Style<A::Kind, &F>>::DEFERS,
                 erased,

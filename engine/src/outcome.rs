@@ -89,12 +89,16 @@ pub(crate) fn settle(op: OpRef<'_>, failure: Option<Error>) {
             ticket.node().set_failure(failure.clone());
         }
     }
-    let Some(error) = failure else { return };
+    failure.iter().for_each(|error| tell_owners(op, error));
+}
+
+/// Tells the operation's parent or scope, and its group, that it has failed.
+pub(crate) fn tell_owners(op: OpRef<'_>, error: &Error) {
     let answers = |is_scope: bool| !is_scope || error.kind() != ErrorKind::Cancelled;
     if let Some(owner) = op.owner().filter(|owner| answers(owner.is_scope())) {
-        owner.failures.add(&error, false);
+        owner.failures.add(error, false);
     }
-    tell_group(op, &error);
+    tell_group(op, error);
 }
 
 /// Notes that a wait on a variable returns `error`, so that no other wait need.

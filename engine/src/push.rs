@@ -67,7 +67,7 @@ impl<'q, 's> Push<'q, 's> {
     }
 
     #[inline(always)]
-    fn commit<S: Style<A::Kind, F>, A: Access, F: Send + 's>(
+    pub(crate) fn commit<S: Style<A::Kind, F>, A: Access, F: Send + 's>(
         self,
         access: A,
         body: F,

@@ -16,6 +16,7 @@ use crate::raw::seat::Seat;
 use crate::raw::unfinished::Unfinished;
 use crate::sched::backlog::{Backlog, ByPriority, OldestFirst};
 use crate::sched::crew::Crew;
+use crate::sched::device::Devices;
 use crate::sched::idle::Idle;
 use crate::sched::ledger::Ledger;
 use crate::sched::pace::Tiny;
@@ -55,6 +56,7 @@ pub(crate) struct Runtime {
     pub(crate) unreported: CachePadded<FailureList>,
     pub(crate) failures_made: CachePadded<AtomicU64>,
     pub(crate) unfinished: Unfinished,
+    pub(crate) devices: Devices,
     pub(crate) arena: CachePadded<Arena>,
     pub(crate) nodes: CachePadded<NodePool>,
 }
@@ -88,6 +90,7 @@ impl Runtime {
             unreported: CachePadded::default(),
             failures_made: CachePadded::default(),
             unfinished: Unfinished::new(2 * seats - 1),
+            devices: Devices::default(),
             arena: CachePadded::default(),
             nodes: nodes.into(),
         })

@@ -56,6 +56,9 @@ pub enum Activity {
     AwaitingCompletion,
     /// Its children have not all ended.
     AwaitingChildren,
+    /// Its work is enqueued on a device, and has not finished. Of these, a report lists only each
+    /// stream's oldest and those that hold others up.
+    AwaitingDevice,
 }
 
 /// A variable that an active operation keeps others from.
@@ -73,7 +76,7 @@ pub struct HeldVariable {
 }
 
 impl OperationLabel {
-    fn of(op: OpRef<'_>) -> Self {
+    pub(crate) fn of(op: OpRef<'_>) -> Self {
         Self { name: op.name().map(String::from), location: op.site() }
     }
 }
@@ -84,8 +87,8 @@ impl ActiveOperation {
     fn of(op: OpRef<'_>, activity: Activity, since: u64) -> Self {
         let holds = op.tickets().iter().enumerate().filter_map(|(access, ticket)| {
             ticket.node().with_rare(|rare| {
-                let waiting = rare.parked.iter().count();
-                let first = rare.parked.iter().take(Self::LISTED_WAITERS);
+                let waiting = rare.waiters().count();
+                let first = rare.waiters().take(Self::LISTED_WAITERS);
                 let waiters = first.map(|op| OperationLabel::of(op.get())).collect();
                 (waiting > 0).then(|| HeldVariable {
                     name: rare.name.clone(),
@@ -119,6 +122,7 @@ impl StallReport {
             false if op.has(flag::REPLAY) => {}
             false => note(op, Activity::AwaitingCompletion, since),
         });
+        runtime.devices.inspect(note);
         let mut active: Vec<_> = active.into_values().collect();
         active.sort_by_key(|operation| std::cmp::Reverse(operation.elapsed));
         let ended = runtime.ledger.ended.level();
@@ -143,6 +147,7 @@ impl fmt::Display for StallReport {
                 Activity::Running => "has been running",
                 Activity::AwaitingCompletion => "has awaited its completion",
                 Activity::AwaitingChildren => "has awaited its children",
+                Activity::AwaitingDevice => "has awaited its device",
             };
             write!(out, "\n  {operation} {activity} for {elapsed:.1?}")?;
             for HeldVariable { name, access, waiting, waiters } in holds {

@@ -19,7 +19,7 @@ use crate::raw::order::Spec;
 use crate::raw::ticket::Mode;
 use crate::runtime::Runtime;
 use crate::sync::{Arc, Mutex};
-use crate::{Error, ErrorKind, Pending, Queue, Result, outcome};
+use crate::{BodyResult, Error, ErrorKind, Pending, Queue, Result, outcome};
 
 /// A handle on a variable, which owns a value of type `T`. Make one with [`Queue::var`].
 ///
@@ -91,14 +91,24 @@ impl<T> Var<T> {
     /// [`Shared`](ErrorKind::Shared) unless this is the last handle.
     #[track_caller]
     pub fn delete_with(self, finish: impl FnOnce(T) + Send + 'static) -> Result<()> {
+        self.delete_as(Spec::internal(Location::caller(), 0), |value, _| {
+            finish(value);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn delete_as(
+        self,
+        spec: Spec<'_>,
+        finish: impl FnOnce(T, &Run<'_>) -> BodyResult + Send + 'static,
+    ) -> Result<()> {
         self.check_last()?;
-        let spec = Spec::internal(Location::caller(), flag::UNSKIPPABLE);
+        let spec = Spec { flags: flag::UNSKIPPABLE, ..spec };
         let claims = &[(&self.handle, Mode::LOCK)][..];
         let locked = self.handle.lane.admit(&spec, claims, AtLimit::Pass)?;
         let body = move |run: &Run<'_>| {
             // SAFETY: the grant is exclusive, and this was the last handle.
-            finish(unsafe { Self::take(run.op.tickets()[0].node()) });
-            Ok(())
+            finish(unsafe { Self::take(run.op.tickets()[0].node()) }, run)
         };
         // SAFETY: the body takes a `T`, and the variable's deletion comes after it.
         unsafe { locked.push(spec, claims, body) };

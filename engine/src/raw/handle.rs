@@ -244,7 +244,8 @@ impl Drop for Handle {
             }
             frame => {
                 frame.iter().for_each(|frame| frame.remove_member(member));
-                if !self.has_destructor && self.node.done().count() == pushed {
+                let done = self.node.done();
+                if !self.has_destructor && done.count() == pushed && !done.needs_attention() {
                     drop(locked);
                     // SAFETY: checked just now, and this was the last handle.
                     return unsafe { self.free_now() };

@@ -19,6 +19,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod arena;
+pub(crate) mod batch;
 pub(crate) mod board;
 pub(crate) mod context;
 pub(crate) mod frame;
@@ -33,6 +34,7 @@ pub(crate) mod platform;
 pub(crate) mod reuse;
 pub(crate) mod ring;
 pub(crate) mod seat;
+pub(crate) mod shown;
 #[cfg(not(loom))]
 pub(crate) mod spin;
 pub(crate) mod ticket;

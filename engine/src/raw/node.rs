@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 
 use super::op::Op;
 use crate::Error;
+use crate::sched::device::marks::Marks;
 use crate::sched::parked::Parked;
 use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU64, Relaxed, Release, SpinLock};
 use crate::tuning::NODE_CHUNK;
@@ -39,7 +40,18 @@ struct Storage(MaybeUninit<[u8; 80]>);
 pub(crate) struct Rare {
     pub(crate) parked: Parked,
     pub(crate) name: Option<String>,
-    failure: Option<Error>,
+    pub(crate) failure: Option<Error>,
+    /// Device work on the variable that has not retired.
+    pub(crate) marks: Marks,
+    /// Granted operations that wait for one of those to go.
+    pub(crate) behind_marks: Vec<Op>,
+}
+
+impl Rare {
+    /// The operations that are known to wait for the variable.
+    pub(crate) fn waiters(&self) -> impl Iterator<Item = &Op> {
+        self.behind_marks.iter().chain(self.parked.iter())
+    }
 }
 
 // SAFETY: the storage is reached only under rule 1, and holds values that are `Send`.
@@ -144,14 +156,22 @@ impl Node {
         if failure.is_none() && !self.done().needs_attention() {
             return;
         }
-        let previous = self.with_rare(|rare| {
-            match failure {
-                Some(_) => self.done.fetch_or(ATTENTION, AcqRel),
-                None => self.done.fetch_and(!ATTENTION, AcqRel),
-            };
-            std::mem::replace(&mut rare.failure, failure)
-        });
-        drop(previous);
+        drop(self.change_rare(|rare| std::mem::replace(&mut rare.failure, failure)));
+    }
+
+    /// Like [`with_rare`](Self::with_rare), for a change to the failure or the marks.
+    pub(crate) fn change_rare<R>(&self, change: impl FnOnce(&mut Rare) -> R) -> R {
+        self.with_rare(|rare| {
+            let result = change(rare);
+            // The bit changes only under this lock.
+            match (self.done().needs_attention(), rare.failure.is_some() || !rare.marks.is_empty())
+            {
+                (false, true) => _ = self.done.fetch_or(ATTENTION, AcqRel),
+                (true, false) => _ = self.done.fetch_and(!ATTENTION, AcqRel),
+                _ => {}
+            }
+            result
+        })
     }
 
     const fn fits<T>() -> bool {

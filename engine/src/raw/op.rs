@@ -11,6 +11,7 @@ use super::grant::Run;
 use super::platform::prefetch;
 use super::ticket::Ticket;
 use crate::BodyResult;
+use crate::sched::device::Placement;
 
 /// Facts about an operation, as bits.
 pub(crate) mod flag {
@@ -47,6 +48,7 @@ pub(crate) struct Extras {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) group: Option<Stake>,
     pub(crate) priority: i32,
+    pub(crate) placement: Option<Placement>,
 }
 
 /// Everything in a record but its tickets and its closure.
@@ -358,6 +360,11 @@ impl<'a> OpRef<'a> {
     #[inline]
     pub(crate) fn priority(self) -> i32 {
         self.extras().map_or(0, |extras| extras.priority)
+    }
+
+    #[inline]
+    pub(crate) fn placement(self) -> Option<Placement> {
+        self.extras()?.placement
     }
 
     #[inline]

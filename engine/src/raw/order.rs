@@ -12,6 +12,7 @@ use super::op::{Body, Draft, Extras, Label, Op, OpRef, flag};
 use super::ticket::{Mode, Ticket};
 use crate::ErrorKind;
 use crate::runtime::Runtime;
+use crate::sched::device::Placement;
 use crate::sync::{Arc, SpinGuard};
 
 /// The engine has one, and so has each nested sequence.
@@ -71,13 +72,14 @@ pub(crate) struct Spec<'a> {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) priority: Option<i32>,
     pub(crate) group: Option<&'a Arc<Frame>>,
+    pub(crate) placement: Option<Placement>,
     pub(crate) flags: u8,
 }
 
 impl Spec<'_> {
     #[inline]
     pub(crate) fn internal(site: &'static Location<'static>, flags: u8) -> Self {
-        Self { site, name: None, priority: None, group: None, flags }
+        Self { site, name: None, priority: None, group: None, placement: None, flags }
     }
 }
 
@@ -130,14 +132,18 @@ impl<'a> Locked<'a> {
         tickets: usize,
         body: impl Body,
     ) -> Draft {
-        let Spec { site, name, priority, group, mut flags } = spec;
-        let extras =
-            if name.is_some() || priority.is_some() || group.is_some() || self.order.inherits {
-                // SAFETY: `owner` keeps the frame unfinished.
-                unsafe { Self::extras(self.lane, name, priority, group) }
-            } else {
-                None
-            };
+        let Spec { site, name, priority, group, placement, mut flags } = spec;
+        let extras = if name.is_some()
+            || priority.is_some()
+            || group.is_some()
+            || placement.is_some()
+            || self.order.inherits
+        {
+            // SAFETY: `owner` keeps the frame unfinished.
+            unsafe { Self::extras(self.lane, name, priority, group, placement) }
+        } else {
+            None
+        };
         let order = &mut *self.order;
         let position = order.position;
         if flags & flag::WAIT == 0 {
@@ -157,16 +163,14 @@ impl<'a> Locked<'a> {
         name: Option<Cow<'static, str>>,
         priority: Option<i32>,
         group: Option<&Arc<Frame>>,
+        placement: Option<Placement>,
     ) -> Option<Extras> {
         // SAFETY: promised above.
         let parent = lane.frame.as_ref().and_then(|frame| unsafe { frame.parent_op() });
         let priority = priority.or(parent.map(OpRef::priority)).unwrap_or(0);
         let group = group.map(Stake::new).or_else(|| parent?.extras()?.group.clone());
-        (name.is_some() || priority != 0 || group.is_some()).then_some(Extras {
-            name,
-            group,
-            priority,
-        })
+        (name.is_some() || priority != 0 || group.is_some() || placement.is_some())
+            .then_some(Extras { placement, name, group, priority })
     }
 
     /// Gives a user's operation its place.

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::panic::Location;
 
 use super::arena::Bump;
+use super::batch::Placed;
 use super::frame::{Frame, Stake};
 use super::grant::{Granted, Run};
 use super::handle::{Handle, Span};
@@ -40,6 +41,8 @@ pub(crate) struct Plan {
     script: Arc<Script>,
     /// A hidden variable that walks take turns on, if the steps can be walked.
     turn: Option<Arc<Handle>>,
+    /// If any step runs on a device.
+    placed: Option<Placed>,
 }
 
 /// The part of a plan that running steps need. It holds no handles.
@@ -86,7 +89,9 @@ impl Plan {
     ) -> Result<Self> {
         let (mut steps, mut claims) = (Vec::<Step>::new(), Vec::<Claim>::new());
         let (mut templates, mut may_defer) = (Vec::<Arc<Template>>::new(), false);
+        let mut placements = Vec::new();
         for reusable in bodies {
+            placements.push(reusable.placement);
             let ((keeper, _), declared) = reusable.claims.split_last().expect("there is a keeper");
             if keeper.lane.home() != lane.home() {
                 return Err(ErrorKind::Foreign.into());
@@ -114,7 +119,9 @@ impl Plan {
         };
         let tickets: Vec<_> = claims.iter().map(&mut ticket).collect();
 
+        let placed = Placed::new(placements, |step| &claims[steps[step].claims.clone()]);
         let walkable = !may_defer
+            && placed.is_none()
             && steps.len() >= SHORTEST_WALK
             && claims.len() < 1 << 31
             && lane.uses_ring();
@@ -137,7 +144,7 @@ impl Plan {
             .chain(scoped)
             .map(|handle| (handle.clone(), Mode::READ))
             .collect();
-        Ok(Self { claims, variables, perishable, script, turn })
+        Ok(Self { claims, variables, perishable, script, turn, placed })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -156,15 +163,22 @@ impl Plan {
         let mut locked = lane.admit(&spec, &self.perishable[..], at_limit)?;
         let settings = Spec { name: None, ..spec.clone() };
         let owner = locked.stake();
-        let whole = Spec { flags: spec.flags | flag::REPLAY, ..spec };
+        let whole = Spec { flags: spec.flags | flag::REPLAY, placement: None, ..spec };
         // SAFETY: the body borrows and views nothing.
         let mut draft = unsafe { locked.draft(whole, owner, 1, |_: &Run<'_>| Ok(())) };
         draft.add(self.perishable[0].0.ticket(&mut locked, Mode::READ));
         // SAFETY: we give up the operation. Its need holds, since a keeper is never written.
         let (_, stake) = unsafe { Frame::parent(runtime, draft.finish().get(), false) };
-        let not_enqueued = match turn {
-            Some(turn) => Vec::from_iter(self.push_walk(&mut locked, settings, &stake, turn)),
-            None => self.push_steps(&mut locked, settings, &stake),
+        let not_enqueued = match (turn, &self.placed) {
+            (Some(turn), _) => Vec::from_iter(self.push_walk(&mut locked, settings, &stake, turn)),
+            (None, None) => self.push_steps(&mut locked, settings, &stake),
+            // SAFETY: as in `push_steps`.
+            (None, Some(placed)) => unsafe {
+                placed.push(&mut locked, settings, &stake, |index| {
+                    let step = &self.script.steps[index];
+                    (step.site, &self.claims[step.claims.clone()], step.body)
+                })
+            },
         };
         locked.unlock(not_enqueued);
         Executor::unseated(runtime, |executor| executor.release(stake));
@@ -179,7 +193,8 @@ impl Plan {
         let mut not_enqueued = Vec::new();
         let Spec { priority, group, flags, .. } = settings;
         for (step, owner) in self.script.steps.iter().zip(stake.multiply(self.len())) {
-            let spec = Spec { site: step.site, name: None, priority, group, flags };
+            let spec =
+                Spec { site: step.site, name: None, priority, group, placement: None, flags };
             // SAFETY: promised to `Reusable::new`, which also checked the claims; `replay` has
             // checked those that can go stale.
             let op = unsafe {
@@ -208,7 +223,7 @@ impl Plan {
             run.continue_as(Walk { script, bases, first_position, epoch, next: 0 });
             Ok(())
         };
-        let spec = Spec { flags: flag::UNSKIPPABLE, ..settings };
+        let spec = Spec { flags: flag::UNSKIPPABLE, placement: None, ..settings };
         // SAFETY: the body borrows and views nothing. The turn lives as long as the keeper.
         let mut draft = unsafe { locked.draft(spec, Some(owner), 1, hand_over) };
         draft.add(turn.ticket(locked, Mode::LOCK));

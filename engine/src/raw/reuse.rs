@@ -3,7 +3,6 @@
 //! A template lives in a hidden variable, its *keeper*, which each push reads. That defers its
 //! deletion, and ties it to a scope, with no reference count per push.
 
-use std::borrow::Cow;
 use std::panic::Location;
 use std::ptr::NonNull;
 
@@ -13,6 +12,7 @@ use super::lane::{AtLimit, Lane};
 use super::op::{Reused, SharedBody, Template};
 use super::order::Spec;
 use super::ticket::Mode;
+use crate::sched::device::Placement;
 use crate::sync::{Arc, Weak};
 use crate::{BodyResult, Result};
 
@@ -27,6 +27,7 @@ pub(crate) struct Reusable {
     pub(super) site: &'static Location<'static>,
     /// Whether the body is asynchronous or nested.
     pub(super) may_defer: bool,
+    pub(super) placement: Option<Placement>,
 }
 
 impl Reusable {
@@ -36,7 +37,7 @@ impl Reusable {
     #[track_caller]
     pub(crate) unsafe fn new(
         lane: &Lane,
-        name: Option<Cow<'static, str>>,
+        Spec { name, placement, .. }: Spec<'_>,
         claims: &impl Claims,
         may_defer: bool,
         body: impl Fn(&Run<'_>) -> BodyResult + Send + Sync,
@@ -52,12 +53,20 @@ impl Reusable {
         let weak = Arc::downgrade(&template);
         // SAFETY: promised by the caller.
         all.push((unsafe { Handle::new(lane, template) }?, Mode::READ));
-        Ok(Self { claims: all, template: weak, body, site: Location::caller(), may_defer })
+        Ok(Self {
+            claims: all,
+            template: weak,
+            body,
+            site: Location::caller(),
+            may_defer,
+            placement,
+        })
     }
 
     #[inline]
     pub(crate) fn push(&self, lane: &Lane, spec: Spec<'_>, at_limit: AtLimit) -> Result<()> {
         let locked = lane.admit(&spec, &self.claims[..], at_limit)?;
+        let spec = Spec { placement: self.placement.map(|own| own.moved(spec.placement)), ..spec };
         // SAFETY: promised to `new`.
         unsafe { locked.push(spec, &self.claims[..], self.body) };
         Ok(())

@@ -16,7 +16,7 @@ pub(crate) struct Crew {
     stopped: AtomicBool,
     /// Tells workers to exit. Ordered against their sleep by fences.
     dismissed: AtomicBool,
-    stack_size: usize,
+    pub(super) stack_size: usize,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Crew {
     }
 
     #[inline]
-    fn is_dismissed(&self) -> bool {
+    pub(super) fn is_dismissed(&self) -> bool {
         self.dismissed.load(Relaxed)
     }
 }
@@ -104,6 +104,7 @@ impl Runtime {
         self.idle.wake(u64::MAX);
         // A worker that panics aborts the process, so there is no result to look at.
         threads.handles.drain(..).for_each(|handle| _ = handle.join());
+        self.join_devices();
         let mut order = self.order.lock();
         self.idle.set_callers_run(true);
         self.crew.stopped.store(!threads.retired, Relaxed);

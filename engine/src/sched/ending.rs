@@ -87,7 +87,13 @@ impl<'a> Ending<'a> {
         if view.has(flag::DELETES) {
             self.delete(view.tickets()[0].node());
         }
-        self.ends += u64::from(view.has(flag::COUNTED));
+        self.count_end::<USUAL>(op);
+    }
+
+    /// For an operation that has advanced its variables.
+    #[inline(always)]
+    pub(super) fn count_end<const USUAL: bool>(&mut self, op: Op) {
+        self.ends += u64::from(op.view::<USUAL>().has(flag::COUNTED));
         let Retired { owner, group } = op.retire::<USUAL>(&self.runtime.arena, &mut self.records);
         owner.into_iter().for_each(|stake| self.owner.add(stake));
         group.into_iter().for_each(|stake| self.group.add(stake));
@@ -101,7 +107,7 @@ impl<'a> Ending<'a> {
     }
 
     #[inline(always)]
-    fn advance_variables(&mut self, op: OpRef<'_>) {
+    pub(super) fn advance_variables(&mut self, op: OpRef<'_>) {
         for &ticket in op.tickets() {
             if ticket.mode().writes() {
                 ticket.node().count_write();

@@ -119,7 +119,9 @@ impl Executor<'_> {
             std::mem::swap(&mut batch, &mut self.ending.released);
             // Waits run here, so they come after the operations that others could be running.
             let mut waits = smallvec::SmallVec::<[Granted; 2]>::new();
-            for granted in batch.drain(..).filter_map(Self::park_or_grant) {
+            let (runtime, granted) =
+                (self.runtime, batch.drain(..).filter_map(Self::park_or_grant));
+            for granted in granted.filter_map(|granted| Self::divert(runtime, granted)) {
                 let op = granted.get();
                 if op.has(flag::WAIT) {
                     waits.push(granted);
@@ -194,14 +196,18 @@ impl Executor<'_> {
 
     pub(super) fn run(&mut self, granted: Granted) {
         self.share_everything();
+        let Some(granted) = Self::divert(self.runtime, granted) else { return };
         let op = granted.get();
+        if let Some(device) = self.runtime.devices.of(op) {
+            return self.issue(device, granted, false);
+        }
         let doubtful = granted.attention || outcome::interruption(self.runtime, op).is_some();
         let skipped = if doubtful { outcome::reason_to_skip(self.runtime, op) } else { None };
         self.execute(granted, skipped);
         self.dispatch_released();
     }
 
-    fn execute(&mut self, granted: Granted, skipped: Option<Error>) {
+    pub(super) fn execute(&mut self, granted: Granted, skipped: Option<Error>) {
         let attention = granted.attention;
         match granted.consume(self.context, skipped.is_some()) {
             Ok(spent) => self.ending.end(spent, attention, skipped),

@@ -5,6 +5,7 @@
 pub(crate) mod backlog;
 pub(crate) mod contest;
 pub(crate) mod crew;
+pub(crate) mod device;
 pub(crate) mod ending;
 pub(crate) mod executor;
 pub(crate) mod help;

@@ -76,6 +76,7 @@ impl Runtime {
 
     /// For a thread about to wait: gets a worker going now if there is work and none is at it.
     pub(crate) fn hurry(&self) {
+        self.devices.hurry();
         // In a model this would only hide a lost wake-up.
         if !cfg!(loom) && self.has_work() && !self.is_busy() && !self.idle.state().callers_run() {
             self.idle.announce(1, true);
