@@ -13,9 +13,8 @@ use std::sync::OnceLock;
 
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
-use varflow::parallel;
 
-use super::cuts::Cuts;
+use super::cuts::{Cuts, for_parts};
 use super::scratch::Allocated;
 use super::simd::{self, Lanes, with_isa};
 
@@ -163,7 +162,7 @@ impl<'a> Block<'a> {
         match rows.parts() * cols.parts() {
             _ if self.is_empty() => {}
             1 => cells(0..1),
-            count => parallel::for_ranges(count, cells),
+            count => for_parts(count, &cells),
         }
         failure.into_inner().map_or(Ok(()), Err)
     }

@@ -1,5 +1,6 @@
 //! Where a loop is cut into parts for threads.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use varflow::parallel;
@@ -9,15 +10,41 @@ const LEAST_CYCLES: usize = 6000;
 /// Enough parts that a thread which falls behind holds the others up only briefly.
 const PARTS_PER_THREAD: usize = 16;
 
+thread_local! {
+    /// Whether this thread is in a part of a loop that keeps all threads busy.
+    static SATURATED: Cell<bool> = const { Cell::new(false) };
+}
+
 /// How many parts a loop of about `cycles` should have.
 pub fn parts_for(cycles: usize) -> usize {
-    if cycles < 2 * LEAST_CYCLES {
+    if cycles < 2 * LEAST_CYCLES || SATURATED.get() {
         return 1;
     }
     match parallel::threads() {
         1 => 1,
         threads => (cycles / LEAST_CYCLES).min(threads * PARTS_PER_THREAD),
     }
+}
+
+/// Whether so many equal parts keep all threads busy nearly to the end.
+pub fn saturate(parts: usize) -> bool {
+    parts >= 4 * parallel::threads()
+}
+
+/// Calls `body` on ranges of the parts of a loop, in parallel. If they [`saturate`] the threads, the
+/// loops inside are left whole, since nobody would come to help.
+pub fn for_parts(parts: usize, body: &(dyn Fn(Range<usize>) + Sync)) {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SATURATED.set(self.0);
+        }
+    }
+    let saturated = SATURATED.get() || saturate(parts);
+    parallel::for_ranges(parts, |range| {
+        let _restore = Restore(SATURATED.replace(saturated));
+        body(range);
+    });
 }
 
 /// `0..len` in parts of nearly equal size that start at multiples of a unit.

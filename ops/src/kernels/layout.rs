@@ -2,10 +2,8 @@
 
 use std::ops::{Deref, Range};
 
-use varflow::parallel;
-
 use super::block::Block;
-use super::cuts::{Cuts, parts_for};
+use super::cuts::{Cuts, parts_for, saturate};
 use super::matmul::{Axis, Matrix, copy};
 use super::scratch::{Allocated, Scratch};
 
@@ -127,7 +125,7 @@ pub fn for_chunks(
     let most = (CHUNK / floats.max(1)).max(least);
     // A few images cannot be shared out evenly. They go in turn, and the loops inside are split.
     let parts = Some(parts_for(batch.saturating_mul(floats)).min(batch / least));
-    let parts = parts.filter(|parts| *parts >= 4 * parallel::threads()).unwrap_or(1);
+    let parts = parts.filter(|parts| saturate(*parts)).unwrap_or(1);
     out.for_rows(Cuts::new(out.rows(), rows, parts), |band, mut out| {
         for chunk in Cuts::at_most(band.len(), rows, most.saturating_mul(rows)).iter() {
             let images = (band.start + chunk.start) / rows..(band.start + chunk.end) / rows;

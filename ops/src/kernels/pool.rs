@@ -3,6 +3,7 @@
 use super::block::Block;
 use super::cuts::Cuts;
 use super::layout::Images;
+use super::normalize::Channels;
 use super::rows::update_rows;
 use super::scratch::Allocated;
 use super::simd::{fold_lanes, vectorized};
@@ -73,6 +74,12 @@ impl Pooling {
     ) -> Allocated {
         let (pooled, channels) =
             (Images { pixels: window.output_pixels(), ..images }, images.channels);
+        if matches!(self, Self::Average { .. }) && window.is_global() && !images.lie_channels_last()
+        {
+            let planes = Channels { outer: 1, count: gradient.len(), inner: images.pixels };
+            let share = 1.0 / images.pixels as f32;
+            return planes.map([input; 2], [gradient; 3], out, |_, [term, ..]| share * term);
+        }
         images.write_chunks(&images, out, &|chunk, out| {
             let read = |shape: Images, values| shape.read_part(&chunk, values);
             let (gradient, lines) =

@@ -220,19 +220,26 @@ pub fn min<I: Isa>(isa: I, a: I::F32, b: I::F32) -> I::F32 {
 pub struct Lanes<I: Isa> {
     isa: I,
     count: usize,
+    /// `None` for all lanes. It is made once, which for AVX-512 takes a loop.
+    mask: Option<<I::F32 as Simd>::Mask>,
 }
 
 impl<I: Isa> Lanes<I> {
     /// The first `count` lanes, or all if there are no more.
     #[inline(always)]
     pub fn first(isa: I, count: usize) -> Self {
-        Self { isa, count }
+        let ops = isa.f32();
+        Self {
+            isa,
+            count,
+            mask: if count < ops.len() { Some(ops.first_n_mask(count)) } else { None },
+        }
     }
 
     /// Every lane.
     #[inline(always)]
     pub fn all(isa: I) -> Self {
-        Self { isa, count: usize::MAX }
+        Self { isa, count: usize::MAX, mask: None }
     }
 
     /// The lanes of vector `index` in a row of `count` vectors that ends with `self`.
@@ -250,9 +257,9 @@ impl<I: Isa> Lanes<I> {
         let ops = self.isa.f32();
         // SAFETY: the caller's promise.
         unsafe {
-            match self.count < ops.len() {
-                true => ops.load_ptr_mask(source, ops.first_n_mask(self.count)),
-                false => ops.load_ptr(source),
+            match self.mask {
+                Some(mask) => ops.load_ptr_mask(source, mask),
+                None => ops.load_ptr(source),
             }
         }
     }
@@ -266,10 +273,9 @@ impl<I: Isa> Lanes<I> {
         let ops = self.isa.f32();
         // SAFETY: the caller's promise; the pieces add up to `count`.
         unsafe {
-            if self.count >= ops.len() {
-                ops.store_ptr(vector, target);
-            } else if ops.len() > 8 {
-                ops.store_ptr_mask(vector, target, ops.first_n_mask(self.count));
+            let Some(mask) = self.mask else { return ops.store_ptr(vector, target) };
+            if ops.len() > 8 {
+                ops.store_ptr_mask(vector, target, mask);
             } else {
                 // AMD's masked stores are slow before AVX-512, and NEON has none.
                 let values = vector.to_array();

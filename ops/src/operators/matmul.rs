@@ -92,10 +92,13 @@ impl Factor {
     /// used a second time, which weights are and changing values are not.
     pub fn multiply(&self, left: Matrix<'_>, array: &Array, out: Block<'_>) -> Result<()> {
         let right = self.view(array.as_slice()?);
-        // Only a hint: the result is the same either way.
-        let used = array.derived(*self, || Result::<_>::Ok(AtomicBool::new(false)))?;
-        if !used.load(Relaxed) || self.cols() == 1 {
-            used.store(true, Relaxed);
+        let is_used_again = || {
+            // Only a hint: the result is the same either way.
+            let used = array.derived(*self, || Result::<_>::Ok(AtomicBool::new(false)))?;
+            Result::<_>::Ok(used.load(Relaxed) || used.swap(true, Relaxed))
+        };
+        // Packing changes the order of a vector's sums, so there it must not depend on history.
+        if self.cols() == 1 || (out.rows() > 1 && !is_used_again()?) {
             return Ok(multiply(left, Right::Plain(right), out)?);
         }
         let packed = array.derived(*self, || Packed::new(right))?;

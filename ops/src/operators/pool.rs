@@ -192,6 +192,10 @@ mod tests {
         let gradient = |name| case(name).arg("kernels", [2]).inputs(inputs.clone());
         gradient("MaxPoolGradient").gives([f32s([1, 2, 3], [2, 6, 0, 0, 14, 0])]);
         gradient("AveragePoolGradient").gives([f32s([1, 2, 3], [1, 3, 2, 3, 7, 4])]);
+        let pooled = f32s([1, 2, 1], [3, 6]);
+        let global = case("AveragePoolGradient").arg("global_pooling", true);
+        let global = global.inputs([zeros([1, 2, 3]), pooled.clone(), pooled]);
+        global.gives([f32s([1, 2, 3], [1, 1, 1, 2, 2, 2])]);
         gradient("MaxPoolGradient").arg("kernels", [3]).fails("must have the shape [1, 2, 1]");
     }
 

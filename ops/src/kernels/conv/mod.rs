@@ -9,7 +9,7 @@ mod winograd;
 use self::patches::Patches;
 pub use self::winograd::Tiling;
 use super::block::{Block, CACHE_LINE};
-use super::cuts::Cuts;
+use super::cuts::{Cuts, parts_for, saturate};
 use super::layout::{Images, Order, for_chunks};
 use super::matmul::tile::TILE_ROWS;
 use super::matmul::{Axis, Matrix, Packed, Right, copy, multiply, product_cycles};
@@ -156,6 +156,45 @@ impl Convolution {
                     })
                 }
             }
+        })
+    }
+
+    /// Whether [`Self::forward_planes`] applies: each pixel's channels are only mixed.
+    pub fn mixes_planes(&self) -> bool {
+        self.window.is_pointwise()
+            && self.window.output_pixels() >= 2 * CACHE_LINE
+            && !self.is_depthwise()
+    }
+
+    /// Convolves images that have and keep their channels first, as the filter times each group's planes.
+    pub fn forward_planes(
+        &self,
+        input: &[f32],
+        filter: &[f32],
+        bias: Option<&[f32]>,
+        out: &mut [f32],
+    ) -> Allocated {
+        let (inputs, outputs, pixels) = (self.inputs, self.outputs, self.window.output_pixels());
+        let mut out = Block::new(out, pixels);
+        let cycles = product_cycles(out.rows(), pixels, inputs);
+        let parts = Some(out.rows() / outputs)
+            .filter(|products| saturate(*products))
+            .map_or(1, |_| parts_for(cycles));
+        out.for_rows(Cuts::new(out.rows(), outputs, parts), |planes, mut out| {
+            for (start, plane) in planes.enumerate().step_by(outputs) {
+                let (channel, mut out) =
+                    (plane % (self.groups * outputs), out.part(start..start + outputs, 0..pixels));
+                let left = Matrix::new(&filter[channel * inputs..], outputs, inputs);
+                let right =
+                    Matrix::new(&input[plane / outputs * inputs * pixels..], inputs, pixels);
+                multiply(left, Right::Plain(right), out.part(0..outputs, 0..pixels))?;
+                for (row, bias) in
+                    bias.iter().flat_map(|bias| &bias[channel..][..outputs]).enumerate()
+                {
+                    out.row(row).iter_mut().for_each(|sum| *sum += bias);
+                }
+            }
+            Ok(())
         })
     }
 

@@ -17,7 +17,7 @@ fn cases() -> Vec<(Window, [usize; 4])> {
     let same = |size, kernel| span(size, kernel, 1, 1, kernel as isize / 2);
     vec![
         (plane(same(5, 1), same(4, 1)), [2, 1, 19, 33]),
-        (plane(same(3, 1), same(3, 1)), [1, 3, 4, 5]),
+        (plane(same(5, 1), same(7, 1)), [2, 3, 4, 5]),
         (plane(span(7, 1, 2, 1, 0), span(8, 1, 2, 1, 0)), [1, 1, 10, 9]),
         (plane(same(7, 3), same(9, 3)), [3, 1, 17, 21]),
         (plane(same(34, 3), span(49, 3, 1, 1, 0)), [2, 1, 3, 10]),
@@ -104,6 +104,18 @@ fn every_method_matches_plain_loops() {
                     (conv.prepare(method, &weights).unwrap(), vec![f32::NAN; y.len()]);
                 conv.forward(&x, order, &filter, Block::new(&mut found, output.channels)).unwrap();
                 assert_near(&found, &y, 1e-4, (method, conv));
+            }
+            if conv.mixes_planes() && order == Order::ChannelsFirst {
+                let (bias, mut found) = (noise(output.channels, 4), vec![f32::NAN; y.len()]);
+                conv.forward_planes(&x, &weights, Some(&bias), &mut found).unwrap();
+                let biased: Vec<_> =
+                    y.iter().zip(bias.iter().cycle()).map(|(y, bias)| y + bias).collect();
+                assert_near(
+                    &conv.output(order).read(&found).unwrap(),
+                    &biased,
+                    1e-4,
+                    ("planes", conv),
+                );
             }
             let filter = conv.prepare(conv.backward_method(), &weights).unwrap();
             let mut found = vec![f32::NAN; x.len()];

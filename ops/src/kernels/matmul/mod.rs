@@ -55,11 +55,23 @@ pub fn product_cycles(rows: usize, cols: usize, depth: usize) -> usize {
 }
 
 /// Computes `left` times `right` into `out` and finishes it, in parallel.
-pub fn multiply(left: Matrix<'_>, right: Right<'_>, out: Block<'_>) -> Allocated {
+///
+/// Whether `right` is packed changes no bit of the result, unless that is a single row or column.
+pub fn multiply(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Allocated {
     let (rows, cols, depth) = (out.rows(), out.cols(), left.cols.len());
     if let Right::Plain(right) = right {
-        if cols == 1 && depth > 0 && left.cols.run() == depth && right.rows.run() == depth {
+        let contiguous = depth > 0 && left.cols.run() == depth && right.rows.run() == depth;
+        if contiguous && cols == 1 {
             return multiply_by_vector(left, &right.values[..depth], out);
+        }
+        if contiguous && rows == 1 {
+            multiply_by_vector(
+                right.transposed(),
+                &left.values[..depth],
+                Block::new(out.row(0), 1),
+            )?;
+            out.finish_in_place();
+            return Ok(());
         }
         // Packing costs more than the arithmetic when the other operand is thin.
         let (new_left, new_right) = (right.transposed(), left.transposed());
@@ -74,8 +86,7 @@ pub fn multiply(left: Matrix<'_>, right: Right<'_>, out: Block<'_>) -> Allocated
     multiply_grid(left, right, out)
 }
 
-/// A tile would use one lane of each vector. These sums have another order than a tile's, so a
-/// single column must always come this way and never be packed.
+/// Dot products, where a tile would use one lane of each vector.
 fn multiply_by_vector(left: Matrix<'_>, vector: &[f32], mut out: Block<'_>) -> Allocated {
     out.for_rows(Cuts::for_work(out.rows(), 1, out.rows() * vector.len() / 4), |rows, mut out| {
         let mut starts = Offsets::default();

@@ -1,4 +1,4 @@
-use varflow::NaiveEngine;
+use varflow::{NaiveEngine, Queue, ThreadedEngine};
 
 use crate::array::Array;
 use crate::net::{CompileOptions, Net, NetDef, Workspace};
@@ -186,4 +186,50 @@ fn a_simple_net_still_stops_at_its_failure() {
     let (workspace, net) = &pair.sides[0];
     assert!(net.run().is_err());
     assert_eq!(workspace.fetch("state").unwrap(), f32s([1], [1]));
+}
+
+/// Large enough for Winograd's method, and for every loop to be split.
+#[test]
+fn threads_change_no_bit() {
+    let mut net = NetDef::new("large");
+    add_conv(&mut net, &["x", "w1"], "a");
+    net.add("LRN", &["a"], &["b"]).set("size", 5).set("alpha", 0.1).set("beta", 0.75);
+    add_conv(&mut net, &["b", "w2"], "c");
+    net.add("Conv", &["c", "w3"], &["d"]).set("kernel", 3).set("stride", 2).set("group", 24);
+    net.add("MaxPool", &["d"], &["p"]).set("kernel", 3).set("stride", 2);
+    net.add("FC", &["p", "w4", "bias"], &["y"]);
+    net.add("FCGradient", &["p", "w4", "y"], &["dw4", "db4", "dp"]);
+    net.add("MaxPoolGradient", &["d", "p", "dp"], &["dd"]).set("kernel", 3).set("stride", 2);
+    let depthwise = net.add("ConvGradient", &["c", "w3", "dd"], &["dw3", "db3", "dc"]);
+    depthwise.set("kernel", 3).set("stride", 2).set("group", 24);
+    net.add("ConvGradient", &["b", "w2", "dc"], &["dw2", "db2", "db"])
+        .set("kernel", 3)
+        .set("pad", 1);
+    net.add("ConvGradient", &["x", "w1", "db"], &["dw1", "db1", "dx"])
+        .set("kernel", 3)
+        .set("pad", 1);
+    let wanted = ["y", "dw4", "dw3", "dw2", "db2", "dw1", "dx"];
+
+    for (batch, optimize) in [(1, true), (9, true), (9, false)] {
+        let run = |engine: &Queue<'static>| {
+            let workspace = Workspace::new(engine);
+            let shapes: [(_, &[_]); 6] = [
+                ("x", &[batch, 3, 35, 47]),
+                ("w1", &[20, 3, 3, 3]),
+                ("w2", &[24, 20, 3, 3]),
+                ("w3", &[24, 1, 3, 3]),
+                ("w4", &[70, 24 * 8 * 11]),
+                ("bias", &[70]),
+            ];
+            shapes.into_iter().for_each(|(name, shape)| workspace.feed(name, random(shape, 1)));
+            let options = CompileOptions { optimize, ..CompileOptions::wanting(wanted) };
+            workspace.compile_with(net.clone(), &options).unwrap().run().unwrap();
+            wanted.map(|name| workspace.fetch(name).unwrap())
+        };
+        let serial = run(&NaiveEngine::new());
+        for threads in [2, 5] {
+            let engine = ThreadedEngine::with_threads(threads).unwrap();
+            assert!(run(&engine) == serial, "{batch} images on {threads} threads, {optimize}");
+        }
+    }
 }

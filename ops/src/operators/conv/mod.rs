@@ -241,6 +241,10 @@ impl Operator for Conv {
         if self.is_product() {
             return self.compute_biased(inputs, Block::new(y, self.output_channels(&conv)));
         }
+        if self.adjustment.is_none() && self.orders.0 == Order::ChannelsFirst && conv.mixes_planes()
+        {
+            return Ok(conv.forward_planes(x, weights.as_slice()?, bias, y)?);
+        }
         if self.adjustment.is_none() {
             return convolve(&conv, (x, &*self.filter(&conv, weights)?, bias), self.orders, y);
         }
@@ -256,6 +260,12 @@ impl Operator for Conv {
     }
 
     fn channels_last(&self, rank: Option<usize>) -> Option<ChannelsLast> {
+        // Mixing channels is as fast in either layout, so it is no reason to change.
+        if rank.is_none()
+            && self.window.kernel.iter().chain(&self.window.stride).all(|size| *size == 1)
+        {
+            return None;
+        }
         let (conv, rank) = (self.channels_last_for(rank), self.window.kernel.len() + 2);
         let images =
             |before, after| if before == after { Positions::Only(&[]) } else { Positions::FIRST };
