@@ -2,11 +2,9 @@
 """Shows that the models can fail: plants one fault at a time in a copy of the engine."""
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +25,7 @@ FAULTS = [
           "two_readers_against_deletion"),
     Fault("need-check-relaxed", "raw/node.rs",
           "Done(self.done.load(Acquire))", "Done(self.done.load(Relaxed))",
-          "two_readers_against_deletion"),
+          "parking_against_release"),
     Fault("park-only-loads", "raw/node.rs",
           "self.done.fetch_add(0, AcqRel)", "self.done.load(Acquire)",
           "parking_against_release"),
@@ -85,7 +83,7 @@ FAULTS = [
           "loop_splitting"),
     Fault("walk-skips-need-check", "raw/plan.rs",
           "done.count() >= need &&", "(need < u64::MAX) &&",
-          "walked_replay_against_an_outside_push"),
+          "a_walk_against_the_end_of_an_earlier_write"),
     Fault("stop-forgets-to-drain", "sched/crew.rs",
           "drop(threads);\n        self.drain();\n    }", "}",
           "stop_against_push"),
@@ -95,7 +93,9 @@ FAULTS = [
 def copy_workspace(folder: Path) -> None:
     """Copies the engine and its models as a workspace of their own."""
     for name in ("engine/src", "loom-tests"):
-        shutil.copytree(ROOT / name, folder / name)
+        shutil.rmtree(folder / name, ignore_errors=True)
+        # New modification times, so that cargo trusts no earlier build.
+        shutil.copytree(ROOT / name, folder / name, copy_function=shutil.copy)
     shutil.copy(ROOT / "Cargo.lock", folder)
     _, rest = (ROOT / "Cargo.toml").read_text().split("[workspace.package]")
     members = '[workspace]\nmembers = ["loom-tests"]\nresolver = "3"\n'
@@ -105,8 +105,7 @@ def copy_workspace(folder: Path) -> None:
 def cargo_test(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     quick_build = "profile.dev.package.varflow-loom.opt-level=0"
     command = ["cargo", "--config", quick_build, "test", "--test", "models", *arguments]
-    environment = os.environ | {"CARGO_TARGET_DIR": str(ROOT / "target/planted")}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
 def verdict(folder: Path, fault: Fault) -> str:
@@ -132,12 +131,12 @@ def main() -> int:
     if unknown := set(chosen) - set(names):
         parser.error(f"no such fault: {' '.join(sorted(unknown))}")
     caught = 0
-    with tempfile.TemporaryDirectory() as scratch:
-        copy_workspace(Path(scratch))
-        for fault in (fault for fault in FAULTS if fault.name in chosen):
-            result = verdict(Path(scratch), fault)
-            print(f"{fault.name:<30} {fault.model:<42} {result}", flush=True)
-            caught += result == "caught"
+    folder = ROOT / "target/planted"
+    copy_workspace(folder)
+    for fault in (fault for fault in FAULTS if fault.name in chosen):
+        result = verdict(folder, fault)
+        print(f"{fault.name:<30} {fault.model:<42} {result}", flush=True)
+        caught += result == "caught"
     print(f"{caught} of {len(chosen)} faults caught")
     return 0 if caught == len(chosen) else 1
 

@@ -142,19 +142,21 @@ fn split_loop(length: usize) -> String {
         (0..loops).for_each(|_| split(black_box(&mut data)));
         start.elapsed().as_secs_f64() * 1e6 / loops as f64
     };
-    fn step(chunk: &mut [u64]) {
-        chunk.iter_mut().for_each(|value| *value = work(4, *value));
+    fn step(value: &mut u64) {
+        *value = work(4, *value);
     }
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..9 {
         engine
             .scope(|scope| {
                 scope.push((), |()| {
-                    ours.push(time(|data| parallel::for_each(data.chunks_mut(256), step)))
+                    ours.push(time(|data| {
+                        parallel::for_parts(data, |_, part| part.iter_mut().for_each(step))
+                    }))
                 })
             })
             .unwrap();
-        theirs.push(pool.install(|| time(|data| data.par_chunks_mut(256).for_each(step))));
+        theirs.push(pool.install(|| time(|data| data.par_iter_mut().for_each(step))));
     }
     format!("{:.1} us, rayon {:.1} us", quantile(&mut ours, 0.5), quantile(&mut theirs, 0.5))
 }

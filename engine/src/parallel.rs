@@ -15,6 +15,8 @@ use crate::error::contain;
 use crate::raw::context::Context;
 use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
 
+pub use crate::raw::parts::for_parts;
+
 /// How many threads a loop started here can use.
 pub fn threads() -> usize {
     with_op(|current| current.map_or(1, |(runtime, _)| runtime.seats.len()))

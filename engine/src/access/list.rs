@@ -56,9 +56,7 @@ pub fn merge<'r, 'w, R, W>(
 impl<'h, K> FromIterator<Use<'h, K>> for List<'h, K> {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Use<'h, K>>>(accesses: I) -> Self {
-        let mut list = SmallVec::new();
-        accesses.into_iter().for_each(|access| list.push(access));
-        Self(list)
+        Self(accesses.into_iter().collect())
     }
 }
 

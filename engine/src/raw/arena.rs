@@ -108,10 +108,15 @@ impl Bump {
                 // SAFETY: the record lies within the block.
                 let record = unsafe { block.0.cast::<u8>().add(self.used) };
                 // Not past the block: another thread may be reading the next.
-                let ahead = (self.used + PREFETCH_DISTANCE).min(BLOCK - 2 * LINE);
-                let ahead = block.0.as_ptr().cast::<u8>().wrapping_add(ahead);
-                prefetch_for_write(ahead);
-                prefetch_for_write(ahead.wrapping_add(LINE));
+                let prefetch = |offset: usize| {
+                    let ahead = (self.used + PREFETCH_DISTANCE + offset).min(BLOCK - LINE);
+                    prefetch_for_write(block.0.as_ptr().wrapping_byte_add(ahead));
+                };
+                prefetch(0);
+                prefetch(LINE);
+                if size > 2 * LINE {
+                    (2 * LINE..size).step_by(LINE).for_each(prefetch);
+                }
                 self.used += size;
                 self.records += 1;
                 (record, Source::Block)

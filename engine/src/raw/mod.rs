@@ -29,6 +29,7 @@ pub(crate) mod lane;
 pub(crate) mod node;
 pub(crate) mod op;
 pub(crate) mod order;
+pub(crate) mod parts;
 pub(crate) mod plan;
 pub(crate) mod platform;
 pub(crate) mod reuse;

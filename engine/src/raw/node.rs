@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use crossbeam_utils::CachePadded;
 
 use super::op::Op;
+use super::platform::prefetch_for_write;
 use crate::Error;
 use crate::sched::device::marks::Marks;
 use crate::sched::parked::Parked;
@@ -246,6 +247,14 @@ impl NodePool {
         let mut nodes = self.0.lock();
         loop {
             if let Some(node) = nodes.free.pop() {
+                // A worker has most likely freed it.
+                nodes
+                    .free
+                    .iter()
+                    .rev()
+                    .nth(3)
+                    .into_iter()
+                    .for_each(|&later| prefetch_for_write(later));
                 return node;
             }
             let chunk: &'static [Node] = Box::leak((0..NODE_CHUNK).map(|_| Node::new()).collect());

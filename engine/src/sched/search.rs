@@ -259,7 +259,7 @@ impl Shift<'_, '_> {
         let stolen = seats[own + 1..].iter().chain(&seats[..own]).find_map(|victim| {
             let mut ring = KnownTail::new(&victim.ring);
             let half = ring.available(1).div_ceil(2);
-            (half > 0).then(|| self.refill(Some(&ring), half.min(self.pacer.batch())))?
+            (half > 0).then(|| self.refill(Some(&ring), half.min(BATCH)))?
         });
         stolen.or_else(|| self.runtime.board.join().map(Task::Loop))
     }

@@ -43,7 +43,7 @@ impl<'a> Watch<'a> {
         interrupt: impl Fn() -> bool,
     ) -> Seen<'a> {
         let runtime = self.runtime;
-        let (mut polls, mut oldest) = (0, None);
+        let (mut polls, mut oldest, mut tail) = (0, None, 0);
         loop {
             let signal = runtime.idle.signal();
             if interrupt() {
@@ -55,8 +55,10 @@ impl<'a> Watch<'a> {
                 if leave_alone && self.sightings >= STREAM {
                     return Seen::Flowing;
                 }
-                // One watcher stays up while work goes on, so that a push need wake nobody.
-                if leave_alone || worker.is_some() && runtime.idle.state().watchers() == 1 {
+                // One watcher stays up while pushes go on, so that they need wake nobody.
+                let tail_before = std::mem::replace(&mut tail, runtime.ring.tail());
+                let is_needed = || worker.is_some() && runtime.idle.state().watchers() == 1;
+                if leave_alone || tail != tail_before && is_needed() {
                     polls = 0;
                 }
             }

@@ -78,6 +78,26 @@ fn replay_against_an_outside_push() {
     model(2, || replay_against_push(false));
 }
 
+#[test]
+fn a_walk_against_the_end_of_an_earlier_write() {
+    model(2, || {
+        let queue = two_seats();
+        loom::stop_exploring();
+        let x = queue.var(Checked::new(0));
+        let append = queue.operator(x.write(), |x| x.append(1));
+        let recording = queue.record([&append, &append]).unwrap();
+        queue.replay(&recording);
+        let mut held = hold(&queue, &x);
+        loom::explore();
+        let complete = move || {
+            held.values().append(2);
+            held.complete(Ok(()));
+        };
+        race(complete, || queue.replay(&recording));
+        assert_eq!(x.with(Checked::get).unwrap(), 11_211);
+    });
+}
+
 /// In a model, every replay after the first is walked.
 #[test]
 fn walked_replay_against_an_outside_push() {

@@ -67,9 +67,19 @@ fn two_readers_against_deletion() {
     model(3, || {
         let queue = two_seats();
         let (value, drops) = Checked::counted(7);
-        let read = |x: Var<Checked>| move || x.engine().push(x.read(), |x| assert_eq!(x.get(), 7));
         let x = queue.var(value);
-        race(read(x.clone()), read(x));
+        let [first, second] = [(); 2].map(|()| {
+            let (sender, receiver) = Mailbox::new();
+            queue.push_async(x.read(), move |completion| sender.send(completion));
+            let mut completion = receiver.receive();
+            move || {
+                assert_eq!(completion.values().get(), 7);
+                completion.complete(Ok(()));
+            }
+        });
+        drop(x);
+        assert_eq!(drops(), 0);
+        race(first, second);
         assert_eq!(drops(), 1);
         queue.wait_all().unwrap();
     });

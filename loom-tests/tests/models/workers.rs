@@ -64,7 +64,16 @@ fn loop_splitting() {
         let (sender, receiver) = Mailbox::new();
         engine.push((), move |()| {
             let mut parts = [Checked::new(1), Checked::new(2)];
-            parallel::for_each(&mut parts, |part| part.append(3));
+            // The first part cannot end before another thread has taken the second.
+            let (taken, _) = Mailbox::new();
+            parallel::for_each(parts.iter_mut().enumerate(), |(index, part)| {
+                if index == 0 {
+                    taken.receive()
+                } else {
+                    taken.send(())
+                }
+                part.append(3);
+            });
             sender.send(parts.each_ref().map(Checked::get));
         });
         assert_eq!(receiver.receive(), [13, 23]);
