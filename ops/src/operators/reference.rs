@@ -46,7 +46,7 @@ fn describe(page: &mut String, declaration: &Declaration) -> std::fmt::Result {
     for &(input, output, how) in declaration.in_place_pairs() {
         let verb = if how == InPlace::Required { "must" } else { "may" };
         write!(page, "; `{}` {verb} be overwritten", label(inputs, input))?;
-        if *declaration.output_counts().end() > 1 {
+        if outputs.contains(',') && label(outputs, output) != label(inputs, input) {
             write!(page, " by `{}`", label(outputs, output))?;
         }
     }
