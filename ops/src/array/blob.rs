@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{Array, ArrayError, ArrayType};
+use super::{Array, ArrayError, ArrayType, DeviceArray};
 
 /// The value of a named variable of a net, or of a tensor.
 #[derive(Debug, Default)]
@@ -12,6 +12,8 @@ pub enum Blob {
     Unset,
     /// An array.
     Array(Array),
+    /// An array in a GPU's memory.
+    Device(Box<DeviceArray>),
     /// Anything else, such as a mutex or a scope.
     Opaque(Box<dyn Any + Send + Sync>),
 }
@@ -22,16 +24,16 @@ impl Blob {
         Self::Opaque(Box::new(value))
     }
 
-    /// The array, if the blob holds one.
+    /// The array, if the blob holds one. That of a GPU is copied to the host, once.
     #[inline]
     pub fn as_array(&self) -> Option<&Array> {
-        if let Self::Array(array) = self { Some(array) } else { None }
+        self.try_array().ok()?
     }
 
-    /// The array, if the blob holds one.
+    /// The array, if the blob holds one. That of a GPU is moved to the host.
     #[inline]
     pub fn as_array_mut(&mut self) -> Option<&mut Array> {
-        if let Self::Array(array) = self { Some(array) } else { None }
+        self.try_array_mut().ok()?
     }
 
     /// The opaque value, if the blob holds a `T`.
@@ -47,7 +49,7 @@ impl Blob {
     /// Makes the blob an array of type `ty`, as [`Array::resize`] does.
     #[inline]
     pub fn resize_to(&mut self, ty: &ArrayType) -> Result<&mut Array, ArrayError> {
-        if self.as_array().is_none() {
+        if !matches!(self, Self::Array(_)) {
             self.become_array(ty)?;
         }
         let Self::Array(array) = self else { unreachable!("the blob was just made an array") };
@@ -57,7 +59,11 @@ impl Blob {
 
     #[inline(never)]
     fn become_array(&mut self, ty: &ArrayType) -> Result<(), ArrayError> {
-        *self = Self::Array(Array::unfilled(ty.dtype, &ty.shape)?);
+        // An operator that works in place has had a GPU's values copied, and needs them to stay.
+        self.leave_device();
+        if !matches!(self, Self::Array(_)) {
+            *self = Self::Array(Array::unfilled(ty.dtype, &ty.shape)?);
+        }
         Ok(())
     }
 }

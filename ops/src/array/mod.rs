@@ -6,13 +6,17 @@
 mod blob;
 mod buffer;
 mod derived;
+mod device;
 mod dtype;
 mod interop;
+mod on_device;
 mod owned;
 mod shape;
 
 pub use blob::Blob;
+pub use device::Device;
 pub use dtype::{DType, Element};
+pub use on_device::DeviceArray;
 pub use owned::Array;
 pub use shape::{ArrayType, Shape};
 
@@ -32,6 +36,9 @@ pub enum ArrayError {
         /// The size of the request.
         bytes: usize,
     },
+    /// A GPU could not hold, copy or compute the array.
+    #[error("{0}")]
+    Device(Box<varflow::cuda::Error>),
     /// The elements were asked for as another type than they have.
     #[error("expected {expected} elements, found {found}")]
     WrongType {

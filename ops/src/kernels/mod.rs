@@ -5,6 +5,7 @@ pub mod broadcast;
 pub mod cells;
 pub mod conv;
 pub mod copy;
+pub mod cuda;
 pub mod cuts;
 pub mod image;
 pub mod indices;

@@ -58,6 +58,11 @@ impl<const N: usize> Walk<N> {
         }))
     }
 
+    /// The axes, innermost first.
+    pub fn axes(&self) -> &[Axis<N>] {
+        &self.0
+    }
+
     /// The innermost axis.
     pub fn cols(&self) -> Axis<N> {
         self.0[0]

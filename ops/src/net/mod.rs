@@ -10,7 +10,6 @@
 mod builder;
 mod compiled;
 mod compiler;
-mod device;
 mod error;
 mod format;
 pub mod graph;
@@ -28,7 +27,6 @@ mod statistics;
 mod workspace;
 
 pub use compiled::{Net, Run, RunOptions};
-pub use device::Device;
 pub use error::{NetError, OperatorError};
 pub use format::MAX_NET_BYTES;
 pub use graph::{Graph, Partition};
@@ -40,6 +38,8 @@ pub use options::CompileOptions;
 pub use proto::{NetDef, OperatorDef};
 pub use statistics::{Statistics, Times};
 pub use workspace::Workspace;
+
+pub use crate::array::Device;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/nets.md")]

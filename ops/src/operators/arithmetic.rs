@@ -1,5 +1,8 @@
 //! Arithmetic on two operands that broadcast.
 
+#[path = "cuda/arithmetic.rs"]
+mod cuda;
+
 use super::broadcasting::{Aligned, Broadcasting};
 use super::{
     Args, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result, Role,
@@ -53,6 +56,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .signature("A, B -> C")
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 /// `Add`, `Sub`, `Mul` and `Div`.

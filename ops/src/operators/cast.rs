@@ -1,5 +1,8 @@
 //! Conversion between element types.
 
+#[path = "cuda/cast.rs"]
+mod cuda;
+
 use bytemuck::cast_slice_mut;
 use rten_simd::ops::FloatOps;
 use rten_simd::{Isa, Simd, SimdUnaryOp};
@@ -21,6 +24,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .argument("to", 1, DTYPE_DOC)
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 pub(super) const DTYPE_DOC: &str = "A type's number or name: 1 `float`, 2 `int32`, 5 `bool`, \

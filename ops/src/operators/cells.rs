@@ -1,5 +1,8 @@
 //! One step of LSTM and GRU cells, and their gradients.
 
+#[path = "cuda/cells.rs"]
+mod cuda;
+
 use varflow::parallel;
 
 use super::{Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result};
@@ -53,6 +56,7 @@ pub(super) fn declare(registry: &mut Registry) {
             _ => declaration,
         });
     }
+    cuda::declare(registry);
 }
 
 #[derive(Clone, Copy, PartialEq)]

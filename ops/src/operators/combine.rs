@@ -1,5 +1,8 @@
 //! Combinations of any number of arrays of one shape.
 
+#[path = "cuda/combine.rs"]
+mod cuda;
+
 use super::{
     Args, Declaration, InPlace, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result,
     Role,
@@ -43,6 +46,7 @@ pub(super) fn declare(registry: &mut Registry) {
         .argument("grad_on_w", false, "Whether to give the weights' gradients too.")
         .pure(),
     );
+    cuda::declare(registry);
 }
 
 /// Checks that the inputs come in pairs, but for `single` of them.

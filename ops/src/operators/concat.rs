@@ -1,5 +1,8 @@
 //! Joining and cutting along an axis.
 
+#[path = "cuda/concat.rs"]
+mod cuda;
+
 use super::integers::size;
 use super::reshape::write_sizes;
 use super::{
@@ -38,6 +41,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .signature("whole, sizes? -> parts+")
             .argument("split", [], "The parts' sizes, unless an input gives them."),
     );
+    cuda::declare(registry);
 }
 
 /// Where parts meet.

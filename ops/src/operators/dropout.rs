@@ -1,5 +1,8 @@
 //! Dropout.
 
+#[path = "cuda/dropout.rs"]
+mod cuda;
+
 use super::fill::generate;
 use super::{
     Args, ChannelsLast, Declaration, InPlace, Inputs, OpError, Operator, OutputTypes, Outputs,
@@ -26,6 +29,7 @@ pub(super) fn declare(registry: &mut Registry) {
                 .pure(),
         );
     }
+    cuda::declare(registry);
 }
 
 #[derive(Clone, Copy)]

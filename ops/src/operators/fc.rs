@@ -1,5 +1,8 @@
 //! Fully connected layers and their gradients.
 
+#[path = "cuda/fc.rs"]
+mod cuda;
+
 use super::fused::Product;
 use super::matmul::Factor;
 use super::{
@@ -31,6 +34,7 @@ pub(super) fn declare(registry: &mut Registry) {
                 .signature("X, W, dY -> dW, db, dX?"),
         );
     }
+    cuda::declare(registry);
 }
 
 #[derive(Clone, Copy)]

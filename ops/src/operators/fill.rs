@@ -1,5 +1,8 @@
 //! Arrays of given or random values.
 
+#[path = "cuda/fill.rs"]
+mod cuda;
+
 use super::cast::{DTYPE_DOC, convert};
 use super::integers::size;
 use super::{
@@ -41,6 +44,7 @@ pub(super) fn declare(registry: &mut Registry) {
         registry.add(given(name, Some(dtype)).doc(doc));
     }
     declare_random(registry);
+    cuda::declare(registry);
 }
 
 fn declare_random(registry: &mut Registry) {

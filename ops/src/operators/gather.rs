@@ -1,5 +1,8 @@
 //! Reading and updating the rows that indices choose.
 
+#[path = "cuda/gather.rs"]
+mod cuda;
+
 use super::combine::expect_pairs;
 use super::{
     Args, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result, ensure,
@@ -70,6 +73,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .in_place(0, 0, InPlace::Required)
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 struct Gather {

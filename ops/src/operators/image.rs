@@ -1,5 +1,8 @@
 //! Operators that rearrange images: layouts, channel shuffles, padding and resizing.
 
+#[path = "cuda/image.rs"]
+mod cuda;
+
 use super::window::{ImageShape, PAD, with_order};
 use super::{
     Args, Arguments, ChannelsLast, Declaration, FromValue, Inputs, Op, OpError, Operator,
@@ -55,6 +58,7 @@ pub(super) fn declare(registry: &mut Registry) {
         .argument("width_scale", 1.0, "The factor for the width.")
         .pure(),
     );
+    cuda::declare(registry);
 }
 
 /// The operator that takes images out of the layout `from`.
@@ -165,6 +169,17 @@ struct PadImage {
 }
 
 impl PadImage {
+    /// Where in images of `sizes` a position along `dim` comes from, unless it is the constant.
+    fn source(&self, sizes: &[usize], dim: usize, position: usize) -> Option<usize> {
+        let (at, last) = (position as i64 - self.pads[dim], sizes[dim] as i64 - 1);
+        let source = match self.mode {
+            PadMode::Constant => (0..=last).contains(&at).then_some(at)?,
+            PadMode::Reflect => last - (last - at.abs()).abs(),
+            PadMode::Edge => at.clamp(0, last),
+        };
+        Some(source as usize)
+    }
+
     fn read(args: &mut Args) -> Result<Self> {
         let pads = match PAD.read(args, i32::MIN)?[..] {
             [] => [0; 4],
@@ -202,13 +217,7 @@ impl Operator for PadImage {
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let sizes = planes(inputs, self.order)?.sizes;
         remap_planes(inputs, outputs, (self.order, self.value), |dim, position| {
-            let (at, last) = (position as i64 - self.pads[dim], sizes[dim] as i64 - 1);
-            let source = match self.mode {
-                PadMode::Constant => (0..=last).contains(&at).then_some(at)?,
-                PadMode::Reflect => last - (last - at.abs()).abs(),
-                PadMode::Edge => at.clamp(0, last),
-            };
-            Some(source as usize)
+            self.source(sizes, dim, position)
         })
     }
 

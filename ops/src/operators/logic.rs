@@ -1,5 +1,8 @@
 //! Comparisons, logic and choice.
 
+#[path = "cuda/logic.rs"]
+mod cuda;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::broadcasting::Broadcasting;
@@ -45,6 +48,7 @@ pub(super) fn declare(registry: &mut Registry) {
             )
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 #[derive(Clone, Copy)]

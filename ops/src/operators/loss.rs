@@ -1,5 +1,8 @@
 //! Losses with one value for each row.
 
+#[path = "cuda/loss.rs"]
+mod cuda;
+
 use rten_simd::ops::FloatOps;
 use rten_simd::{Isa, SimdUnaryOp};
 use rten_vecmath::{Exp, Ln1p, Sigmoid};
@@ -51,6 +54,7 @@ pub(super) fn declare(registry: &mut Registry) {
     ]
     .into_iter()
     .for_each(|declaration| registry.add(declaration.pure()));
+    cuda::declare(registry);
 }
 
 /// Multiplies each row of `matrix` by its element of `factors`.

@@ -1,5 +1,8 @@
 //! Matrix products.
 
+#[path = "cuda/matmul.rs"]
+mod cuda;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{
@@ -43,6 +46,7 @@ pub(super) fn declare(registry: &mut Registry) {
             "Whether the other dimensions broadcast, as in NumPy.",
         ),
     );
+    cuda::declare(registry);
 }
 
 /// How a factor of a product is stored.

@@ -55,6 +55,7 @@ mod combine;
 mod concat;
 mod conv;
 mod counters;
+mod cuda;
 mod dropout;
 mod fc;
 mod fill;

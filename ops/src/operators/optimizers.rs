@@ -1,5 +1,8 @@
 //! Updates of weights from their gradients.
 
+#[path = "cuda/optimizers.rs"]
+mod cuda;
+
 use super::gather::{check_rows, rows};
 use super::{
     Args, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry, Result, ensure,
@@ -33,6 +36,7 @@ pub(super) fn declare(registry: &mut Registry) {
     );
     declare_adagrad(registry);
     declare_adam(registry);
+    cuda::declare(registry);
 }
 
 fn declare_adagrad(registry: &mut Registry) {

@@ -1,5 +1,8 @@
 //! Max and average pooling, and their gradients.
 
+#[path = "cuda/pool.rs"]
+mod cuda;
+
 use super::window::{DILATION, ImageShape, Sizes, WindowArgs};
 use super::{
     Args, ChannelsLast, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Positions,
@@ -56,6 +59,7 @@ pub(super) fn declare(registry: &mut Registry) {
             registry.add(with_arguments(gradient).doc(docs.1).signature("X, Y, dY -> dX"));
         }
     }
+    cuda::declare(registry);
 }
 
 #[derive(Clone)]

@@ -1,5 +1,8 @@
 //! A leaky ReLU whose slopes are learnt.
 
+#[path = "cuda/prelu.rs"]
+mod cuda;
+
 use super::window::with_order;
 use super::{
     Args, ChannelsLast, Declaration, InPlace, Inputs, Operator, OutputTypes, Outputs, Registry,
@@ -24,6 +27,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .signature("Y, dY, X, slope -> dX, dslope")
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 struct PRelu {

@@ -1,5 +1,8 @@
 //! The largest and smallest elements along an axis.
 
+#[path = "cuda/rank.rs"]
+mod cuda;
+
 use varflow::parallel;
 
 use super::integers::size;
@@ -55,6 +58,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .argument("top_k", 1, "How many of the best scores count.")
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 struct ArgBest {

@@ -1,5 +1,8 @@
 //! Transposing, tiling, slicing and reversing.
 
+#[path = "cuda/rearrange.rs"]
+mod cuda;
+
 use super::integers::size;
 use super::{
     Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result, ensure,
@@ -58,6 +61,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .signature("X, lengths -> Y")
             .pure(),
     );
+    cuda::declare(registry);
 }
 
 struct Transpose(Vec<usize>);

@@ -1,5 +1,8 @@
 //! Reductions along axes, and their gradients.
 
+#[path = "cuda/reduce.rs"]
+mod cuda;
+
 use super::{
     Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result, ensure,
     resolve_axis,
@@ -34,6 +37,7 @@ pub(super) fn declare(registry: &mut Registry) {
     }
     declare_ends(registry);
     declare_totals(registry);
+    cuda::declare(registry);
 }
 
 fn declare_ends(registry: &mut Registry) {

@@ -1,5 +1,8 @@
 //! Operators that keep the elements as they are, and those that report a shape.
 
+#[path = "cuda/reshape.rs"]
+mod cuda;
+
 use super::integers::size;
 use super::{
     Args, Declaration, InPlace, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result,
@@ -54,6 +57,7 @@ pub(super) fn declare(registry: &mut Registry) {
     ]
     .into_iter()
     .for_each(|declaration| registry.add(declaration));
+    cuda::declare(registry);
 }
 
 /// The argument `dims`, in order and without repeats.

@@ -1,5 +1,8 @@
 //! Sums over bags of rows, as in embedding lookups.
 
+#[path = "cuda/segments.rs"]
+mod cuda;
+
 use super::{Declaration, Inputs, Operator, OutputTypes, Outputs, Registry, Result, ensure};
 use crate::array::DType;
 use crate::kernels::indices::Bags;
@@ -57,6 +60,7 @@ pub(super) fn declare(registry: &mut Registry) {
             declaration.doc("The gradient of each row of each bag.").signature(signature).pure(),
         );
     }
+    cuda::declare(registry);
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,5 +1,8 @@
 //! Softmax, alone and with its loss.
 
+#[path = "cuda/softmax.rs"]
+mod cuda;
+
 use super::{
     Args, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Registry, Result, ensure,
     resolve_axis,
@@ -53,6 +56,7 @@ pub(super) fn declare(registry: &mut Registry) {
                 .argument("order", "NCHW", "Only `NCHW` is supported."),
         );
     }
+    cuda::declare(registry);
 }
 
 struct Softmax {

@@ -1,5 +1,8 @@
 //! Functions of each element, and their gradients.
 
+#[path = "cuda/unary.rs"]
+mod cuda;
+
 use rten_simd::SimdUnaryOp;
 
 use super::{
@@ -14,6 +17,7 @@ pub(super) fn declare(registry: &mut Registry) {
     declare_activations(registry);
     declare_functions(registry);
     declare_gradients(registry);
+    cuda::declare(registry);
 }
 
 /// Maps a function that is generic over the listed element types.

@@ -10,8 +10,8 @@ use crate::operators::{
 
 #[derive(Clone, Debug)]
 pub(super) struct ConvGradient {
-    forward: Conv,
-    has_bias: bool,
+    pub forward: Conv,
+    pub has_bias: bool,
 }
 
 impl ConvGradient {
@@ -27,7 +27,7 @@ impl ConvGradient {
     }
 
     /// The position of dX among the outputs.
-    fn input_gradient(&self) -> usize {
+    pub fn input_gradient(&self) -> usize {
         1 + usize::from(self.has_bias)
     }
 }

@@ -1,5 +1,7 @@
 //! Convolution, transposed convolution and their gradients.
 
+#[path = "../cuda/conv.rs"]
+mod cuda;
 mod gradient;
 #[cfg(test)]
 mod tests;
@@ -55,6 +57,7 @@ pub(super) fn declare(registry: &mut Registry) {
     );
     let build = |args: &mut Args| ConvGradient::read(args, true);
     registry.add(gradient(transposed(Declaration::new("ConvTransposeGradient", build))));
+    cuda::declare(registry);
 }
 
 fn with_window(declaration: Declaration) -> Declaration {

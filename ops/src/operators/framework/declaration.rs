@@ -1,8 +1,10 @@
 //! What is said about an operator type once, beside its code.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use super::{Args, OpError, Operator, Result, Value};
+use crate::operators::cuda::Kernel;
 
 /// How an operator treats an output that is the same blob as an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,7 @@ pub struct Declaration {
     in_place: Vec<(usize, usize, InPlace)>,
     pure: bool,
     pub(super) build: Box<Build>,
+    pub(in crate::operators) kernel: Option<Arc<Kernel>>,
 }
 
 impl Declaration {
@@ -73,6 +76,7 @@ impl Declaration {
             in_place: vec![],
             pure: false,
             build,
+            kernel: None,
         }
     }
 
@@ -179,6 +183,11 @@ impl Declaration {
     #[inline]
     pub fn in_place_mode(&self, input: usize, output: usize) -> Option<InPlace> {
         self.in_place.iter().find(|pair| (pair.0, pair.1) == (input, output)).map(|pair| pair.2)
+    }
+
+    /// Whether operators of this type can run on a GPU, with some arguments at least.
+    pub fn has_kernel(&self) -> bool {
+        self.kernel.is_some()
     }
 
     pub(super) fn is_pure(&self) -> bool {

@@ -27,7 +27,7 @@ impl Generator {
 /// A stretch of a [`Generator`]'s sequence, which is that of SplitMix64.
 #[derive(Clone, Copy, Debug)]
 pub struct Draws {
-    start: u64,
+    pub(crate) start: u64,
 }
 
 impl Draws {

@@ -18,6 +18,10 @@ pub enum Operand<'a> {
 pub struct Inputs<'a>(pub(super) &'a [Operand<'a>]);
 
 impl<'a> Inputs<'a> {
+    pub(crate) fn new(operands: &'a [Operand<'a>]) -> Self {
+        Self(operands)
+    }
+
     /// The number of inputs.
     #[inline]
     pub fn len(&self) -> usize {
@@ -46,6 +50,7 @@ impl<'a> Inputs<'a> {
     pub fn ty(&self, input: usize) -> Result<&'a ArrayType> {
         match self.0.get(input) {
             Some(Operand::Blob(Blob::Array(array))) => Ok(array.ty()),
+            Some(Operand::Blob(Blob::Device(array))) => Ok(array.ty()),
             Some(Operand::Type(ty)) => Ok(ty),
             _ => Err(OpError::NotAnArray { input }),
         }

@@ -278,6 +278,12 @@ impl Op {
     fn infer_into(&self, inputs: &[Operand], types: &mut OutputTypes) -> Result<()> {
         let count = inputs.len();
         ensure!(count == self.inputs, "built for {} inputs, but given {count}", self.inputs);
+        for input in inputs {
+            // From here on, the values of a GPU's array are at hand like any other.
+            if let Operand::Blob(Blob::Device(array)) = input {
+                array.on_host()?;
+            }
+        }
         types.add_unknown(self.outputs);
         self.operator.infer(&Inputs(inputs), types)
     }

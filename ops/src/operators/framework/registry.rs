@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::{Arguments, Declaration, Op, OpError, Result};
 use crate::operators::FAMILIES;
+use crate::operators::cuda::Kernel;
 
 /// Operator types by name. The default is empty.
 #[derive(Clone, Default)]
@@ -29,6 +30,15 @@ impl Registry {
     /// Adds an operator type, replacing any of the same name.
     pub fn add(&mut self, declaration: Declaration) {
         self.0.insert(declaration.name(), Arc::new(declaration));
+    }
+
+    /// Says how the operator types `names`, which have just been added, run on a GPU.
+    pub(in crate::operators) fn add_kernel(&mut self, names: &[&str], kernel: Kernel) {
+        let kernel = Arc::new(kernel);
+        for &name in names {
+            let declaration = self.0.get_mut(name).and_then(Arc::get_mut);
+            declaration.expect("it has just been added").kernel = Some(Arc::clone(&kernel));
+        }
     }
 
     /// The declaration of the operator type `name`.

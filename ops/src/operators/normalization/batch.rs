@@ -1,5 +1,8 @@
 //! Batch normalisation and its gradient.
 
+#[path = "../cuda/batch.rs"]
+mod cuda;
+
 use super::{EPSILON_DOC, invert_deviations, read_epsilon};
 use crate::array::DType;
 use crate::kernels::layout::Order;
@@ -44,6 +47,7 @@ pub(super) fn declare(registry: &mut Registry) {
             .in_place(5, 1, InPlace::Allowed)
             .in_place(6, 2, InPlace::Allowed),
     );
+    cuda::declare(registry);
 }
 
 /// What the operator and its gradient have in common.

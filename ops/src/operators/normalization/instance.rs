@@ -1,5 +1,8 @@
 //! Instance normalisation.
 
+#[path = "../cuda/instance.rs"]
+mod cuda;
+
 use super::{EPSILON_DOC, invert_deviations, read_epsilon};
 use crate::array::DType;
 use crate::kernels::layout::{Images, Order};
@@ -22,6 +25,7 @@ pub(super) fn declare(registry: &mut Registry) {
         .in_place(0, 0, InPlace::Allowed)
         .pure(),
     );
+    cuda::declare(registry);
 }
 
 #[derive(Clone)]

@@ -1,5 +1,8 @@
 //! Local response normalisation and its gradient.
 
+#[path = "../cuda/response.rs"]
+mod cuda;
+
 use crate::array::DType;
 use crate::kernels::block::Block;
 use crate::kernels::layout::{Images, Order};
@@ -31,6 +34,7 @@ pub(super) fn declare(registry: &mut Registry) {
         .doc("The gradient of `LRN`.")
         .signature("X, Y, dY -> dX"),
     );
+    cuda::declare(registry);
 }
 
 #[derive(Clone)]
