@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use smallvec::SmallVec;
 use varflow::Queue;
 
+use super::device::device_of;
 use super::push::{Application, Report, Source};
 use super::{Result, Tensor, TensorError};
 use crate::operators::{Arguments, OpError, Registry, Value};
@@ -87,7 +88,8 @@ impl<'a> Call<'a> {
         let Some(engine) = self.engine.or(inputs.first().map(|input| input.engine())) else {
             return Err(self.refusal("with no inputs, `Call::on` must name the engine"));
         };
-        let outputs: Vec<_> = (0..count).map(|_| Tensor::unset(engine)).collect();
+        let device = device_of(inputs.iter().copied());
+        let outputs: Vec<_> = (0..count).map(|_| Tensor::unset(engine, device)).collect();
         self.run_into(inputs, &outputs.iter().collect::<SmallVec<[_; 4]>>())?;
         Ok(outputs)
     }

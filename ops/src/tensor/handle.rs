@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use varflow::{Queue, Var};
 
 use super::{Result, TensorError};
-use crate::array::{Array, ArrayError, ArrayType, Blob, DType, Element, Shape};
+use crate::array::{Array, ArrayError, ArrayType, Blob, DType, Device, Element, Shape};
 
 /// A handle on an array that an engine computes. See the [module](super) for a guide.
 ///
@@ -23,6 +23,7 @@ struct Shared {
     /// The type that the variable has at a version. Whoever else holds the variable may write any
     /// type to it, so this counts only while that version is the latest.
     known: Mutex<Option<(u64, ArrayType)>>,
+    device: Device,
 }
 
 impl Tensor {
@@ -69,12 +70,23 @@ impl Tensor {
     }
 
     /// A tensor that the next push will write.
-    pub(super) fn unset(engine: &Queue<'static>) -> Self {
-        Self::of(engine, engine.var(Blob::Unset), None)
+    pub(super) fn unset(engine: &Queue<'static>, device: Device) -> Self {
+        let (var, engine) = (engine.var(Blob::Unset), engine.clone());
+        Self(Arc::new(Shared { var, engine, known: Mutex::default(), device }))
+    }
+
+    /// Where the operators that write this tensor run; see [`to_device`](Self::to_device).
+    pub fn device(&self) -> Device {
+        self.0.device
     }
 
     fn of(engine: &Queue<'static>, var: Var<Blob>, known: Option<(u64, ArrayType)>) -> Self {
-        Self(Arc::new(Shared { var, engine: engine.clone(), known: Mutex::new(known) }))
+        Self(Arc::new(Shared {
+            var,
+            engine: engine.clone(),
+            known: Mutex::new(known),
+            device: Device::Cpu,
+        }))
     }
 
     /// The variable, to name in pushes of one's own.
@@ -117,7 +129,7 @@ impl Tensor {
         }
         // If a write slips in after this, the version is stale and the type is never used.
         let version = self.var().version();
-        let ty = self.with(|array| array.ty().clone())?;
+        let ty = self.var().with(|blob| blob.ty().cloned())?.ok_or(TensorError::NotAnArray)?;
         self.learn_type(version, ty.clone());
         Ok(ty)
     }
@@ -131,7 +143,9 @@ impl Tensor {
     /// Waits for the value, and lends it to `look`.
     #[track_caller]
     pub fn with<R: Send>(&self, look: impl FnOnce(&Array) -> R + Send) -> Result<R> {
-        self.var().with(|blob| blob.as_array().map(look))?.ok_or(TensorError::NotAnArray)
+        self.var()
+            .with(|blob| blob.try_array().map(|array| array.map(look)))??
+            .ok_or(TensorError::NotAnArray)
     }
 
     /// Waits for the value, and copies it.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use varflow::Queue;
 
+use super::device::device_of;
 use super::push::{Application, Report, Source};
 use super::{Call, Result, Tensor};
 use crate::array::{DType, Shape};
@@ -37,7 +38,8 @@ pub(super) fn apply_into(
 #[track_caller]
 pub(super) fn apply(op: &'static Op, inputs: &[Source], report: Report) -> Result<Tensor> {
     let first = inputs.iter().find_map(|input| input.tensor()).expect("an input is a tensor");
-    let output = Tensor::unset(first.engine());
+    let output =
+        Tensor::unset(first.engine(), device_of(inputs.iter().filter_map(|input| input.tensor())));
     apply_into(op, inputs, &output, report)?;
     Ok(output)
 }

@@ -20,6 +20,7 @@
 mod arithmetic;
 mod backlog;
 mod call;
+mod device;
 mod handle;
 mod methods;
 mod push;

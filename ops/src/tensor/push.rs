@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 use varflow::access::{Read, Values};
+use varflow::cuda::Gpu;
 use varflow::{ErrorKind, List, Queue};
 
 use super::backlog::{Charge, UNKNOWN_BYTES};
 use super::{Result, Tensor, TensorError};
-use crate::array::{Array, ArrayType, Blob, DType, Shape};
+use crate::array::{Array, ArrayType, Blob, DType, Device, Shape};
 use crate::kernels::number::{Number, with_number};
 use crate::operators::{self, Generator, Input, Op, Operand, OutputTypes, ensure};
 
@@ -78,12 +79,26 @@ impl Application<'_> {
         let (push, outputs) =
             (engine.op(self.op.name()), self.outputs.iter().map(|output| output.var()));
         let body = Body { op: self.op, slots, seed: self.seed, _charge: charge };
+        // The kinds of access differ in type.
+        macro_rules! push {
+            ($access:ident) => {{
+                let access = (reads, outputs.map(|output| output.$access()).collect::<List<_>>());
+                match self.outputs[0].device() {
+                    Device::Cuda(ordinal) if body.op.has_kernel() => {
+                        push.cuda(ordinal).push(access, |(reads, outputs), gpu| {
+                            Ok(body.run(Some(gpu), reads, outputs)?)
+                        })
+                    }
+                    _ => push.push_fallible(access, |(reads, outputs)| {
+                        Ok(body.run(None, reads, outputs)?)
+                    }),
+                }
+            }};
+        }
         if replaces {
-            let outputs: List<_> = outputs.map(|output| output.overwrite()).collect();
-            push.push_fallible((reads, outputs), |(reads, outputs)| Ok(body.run(reads, outputs)?));
+            push!(overwrite)
         } else {
-            let outputs: List<_> = outputs.map(|output| output.write()).collect();
-            push.push_fallible((reads, outputs), |(reads, outputs)| Ok(body.run(reads, outputs)?));
+            push!(write)
         }
 
         for ((output, version), ty) in self.outputs.iter().zip(versions).zip(types.iter()) {
@@ -167,6 +182,7 @@ struct Body {
 impl Body {
     fn run<'a>(
         self,
+        gpu: Option<&mut Gpu>,
         reads: Values<Read<Blob>>,
         outputs: impl IntoIterator<Item = &'a mut Blob>,
     ) -> operators::Result<()> {
@@ -174,8 +190,8 @@ impl Body {
         let mut scalar = Blob::Unset;
         for slot in &self.slots {
             if let Slot::Scalar(value) = *slot {
-                let beside = reads.iter().next().unwrap_or(outputs[0]).as_array();
-                scalar = scalar_like(beside.map_or(DType::F32, Array::dtype), value)?.into();
+                let beside = reads.iter().next().unwrap_or(outputs[0]).ty();
+                scalar = scalar_like(beside.map_or(DType::F32, |ty| ty.dtype), value)?.into();
             }
         }
         let mut reads = reads.iter();
@@ -185,7 +201,7 @@ impl Body {
             Slot::Scalar(_) => Input::Blob(&scalar),
         });
         let inputs: SmallVec<[Input; 8]> = inputs.collect();
-        self.op.run(&inputs, &mut outputs, Some(&mut Generator::new(self.seed)))
+        self.op.run_with(gpu, &inputs, &mut outputs, Some(&mut Generator::new(self.seed))).map(drop)
     }
 }
 
