@@ -7,7 +7,7 @@ use super::lower::{self, AliasPair, Target};
 use super::optimize::optimize;
 use super::plan::{self, Block, State};
 use super::program::{Program, Slot, Usage};
-use super::{CompileOptions, Graph, NetDef, NetError, OperatorInfo, Workspace};
+use super::{CompileOptions, Device, Graph, NetDef, NetError, OperatorInfo, Workspace};
 
 /// A compiled net, apart from the variables that it runs on.
 pub(super) struct Plan {
@@ -50,7 +50,10 @@ pub(super) fn compile(
     let (mut program, aliases, usage) = lower::lower(net, target)?;
     let blobs = named_blobs(&program, &usage);
     let types = workspace.types_of(&blobs);
-    if options.optimize && options.wanted.is_some() {
+    // The rewrites are for the CPU's kernels.
+    let is_on_cpu =
+        program.instructions.iter().all(|instruction| instruction.device == Device::Cpu);
+    if options.optimize && options.wanted.is_some() && is_on_cpu {
         optimize(&mut program, &types);
     }
 

@@ -38,6 +38,9 @@ pub struct OperatorEvent<'a> {
     pub operator: &'a Arc<OperatorInfo>,
     /// For an operator in a step net, the timestep.
     pub timestep: Option<usize>,
+    /// Where it is placed, and once it has stopped, where it ran. On a GPU, the time that it took is
+    /// that of enqueuing its work.
+    pub device: Device,
 }
 
 /// One execution of a part.

@@ -1,6 +1,6 @@
 //! An observer that adds up times.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::{Device, NetError, Observer, OperatorEvent, OperatorInfo, PartEvent};
 #[derive(Default)]
 pub struct Statistics {
     operators: Mutex<BTreeMap<Path, (Arc<OperatorInfo>, Times)>>,
+    placements: Mutex<BTreeMap<Path, BTreeSet<Device>>>,
     parts: Mutex<BTreeMap<usize, (Device, Times)>>,
 }
 
@@ -46,6 +47,11 @@ impl Statistics {
         self.operators.lock().values().cloned().collect()
     }
 
+    /// The devices that an operator has run on.
+    pub fn devices_of(&self, operator: &OperatorInfo) -> BTreeSet<Device> {
+        self.placements.lock().get(&path_of(operator)).cloned().unwrap_or_default()
+    }
+
     /// The parts that have run, by position, each with its device.
     pub fn parts(&self) -> BTreeMap<usize, (Device, Times)> {
         self.parts.lock().clone()
@@ -61,12 +67,18 @@ impl Statistics {
     }
 }
 
+fn path_of(operator: &OperatorInfo) -> Path {
+    let place =
+        |info: &OperatorInfo| (info.parent.as_ref().map_or("", |parent| parent.1), info.index);
+    let mut path: Path = operator.ancestry().map(place).collect();
+    path.reverse();
+    path
+}
+
 impl Observer for Statistics {
     fn operator_stopped(&self, event: &OperatorEvent, took: Duration, _: Option<&NetError>) {
-        let place =
-            |info: &OperatorInfo| (info.parent.as_ref().map_or("", |parent| parent.1), info.index);
-        let mut path: Path = event.operator.ancestry().map(place).collect();
-        path.reverse();
+        let path = path_of(event.operator);
+        self.placements.lock().entry(path.clone()).or_default().insert(event.device);
         let mut operators = self.operators.lock();
         let entry =
             operators.entry(path).or_insert_with(|| (Arc::clone(event.operator), Times::default()));

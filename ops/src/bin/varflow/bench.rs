@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use varflow_ops::net::Statistics;
+use varflow_ops::net::{Device, Statistics};
 
 use crate::Result;
 use crate::session::{Session, Setup};
@@ -36,6 +36,8 @@ struct OperatorTime {
     place: String,
     op_type: String,
     output: String,
+    /// Where it ran.
+    device: String,
     ms: f64,
 }
 
@@ -58,7 +60,7 @@ impl Bench {
                 "ms_per_iter": median, "min_ms": min, "p95_ms": p95, "iters": count, "threads": threads,
             });
             if self.per_op {
-                let entry = |OperatorTime { place, op_type, output, ms }| json!({"operator": place, "type": op_type, "output": output, "ms": ms});
+                let entry = |OperatorTime { place, op_type, output, device, ms }| json!({"operator": place, "type": op_type, "output": output, "device": device, "ms": ms});
                 report["per_op"] = operators.into_iter().map(entry).collect();
             }
             return Ok(writeln!(out, "{report}")?);
@@ -76,10 +78,13 @@ impl Bench {
         let operators = statistics.operators().into_iter().map(|(info, times)| {
             let mut place: Vec<_> = info.ancestry().map(|info| info.index.to_string()).collect();
             place.reverse();
+            let devices: Vec<_> =
+                statistics.devices_of(&info).iter().map(Device::to_string).collect();
             OperatorTime {
                 place: place.join("."),
                 op_type: info.op_type.clone(),
                 output: info.outputs.first().cloned().unwrap_or_default(),
+                device: devices.join("+"),
                 ms: milliseconds(times.took / self.iters.get()),
             }
         });
@@ -103,8 +108,8 @@ fn milliseconds(time: Duration) -> f64 {
 
 fn print_operators(out: &mut impl Write, operators: &[OperatorTime]) -> io::Result<()> {
     let mut by_type = BTreeMap::<&str, (f64, usize)>::new();
-    for OperatorTime { place, op_type, output, ms } in operators {
-        writeln!(out, "{ms:10.4} ms  {place:>6} {op_type} -> {output}")?;
+    for OperatorTime { place, op_type, output, device, ms } in operators {
+        writeln!(out, "{ms:10.4} ms  {device:<6} {place:>6} {op_type} -> {output}")?;
         let (total, count) = by_type.entry(op_type).or_default();
         (*total, *count) = (*total + ms, *count + 1);
     }

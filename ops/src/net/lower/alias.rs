@@ -93,7 +93,7 @@ impl Lowerer<'_> {
         self.aliases.seen.push([Arc::clone(&source_name), Arc::clone(&view_name)]);
         let (source_tag, view_tag) = (self.tag(&source_name), self.tag(&view_name));
         let share = move |Call { inputs, written, .. }: Call| {
-            let array = inputs[0].as_array().ok_or(OpError::NotAnArray { input: 0 })?;
+            let array = inputs[0].try_array()?.ok_or(OpError::NotAnArray { input: 0 })?;
             written[0].resize_to(array.ty())?.copy_from(array)?;
             let storage = Tag::read(written[2], &source_name).storage;
             Tag { storage, ..Tag::read(written[1], &view_name) }.write(written[1])
@@ -126,7 +126,7 @@ impl Lowerer<'_> {
                 if Tag::read(tags[index], &relatives[index]).storage != own.storage {
                     continue;
                 }
-                match (inputs[0].as_array(), other.as_array_mut()) {
+                match (inputs[0].try_array()?, other.try_array_mut()?) {
                     (Some(new), Some(old))
                         if (new.dtype(), new.len()) == (old.dtype(), old.len()) =>
                     {

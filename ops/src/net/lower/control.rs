@@ -159,7 +159,7 @@ fn bindings(site: &Site) -> Result<HashMap<String, Slot>, NetError> {
 }
 
 fn copy_array(Call { inputs, written, .. }: Call) -> crate::operators::Result<()> {
-    if let Some(array) = inputs[0].as_array() {
+    if let Some(array) = inputs[0].try_array()? {
         written[0].resize_to(array.ty())?.copy_from(array)?;
     }
     Ok(())

@@ -4,6 +4,7 @@ mod alias;
 mod arguments;
 mod control;
 mod names;
+mod placement;
 mod recurrent;
 mod survey;
 
@@ -17,7 +18,7 @@ use self::alias::Aliases;
 use self::names::{Names, Scope};
 use self::survey::Survey;
 use super::program::{Action, Instruction, Program, Slot, Slots, Usage};
-use super::proto::{DeviceOption, DeviceTypeProto};
+use super::proto::DeviceOption;
 use super::{CompileOptions, Device, NetDef, NetError, OperatorDef, OperatorInfo, Schedule};
 use crate::operators::OpError;
 
@@ -75,6 +76,7 @@ struct Site<'a> {
     inputs: Slots,
     outputs: Slots,
     scope: &'a Scope,
+    device: Device,
 }
 
 impl Site<'_> {
@@ -151,7 +153,7 @@ impl<'a> Lowerer<'a> {
             outputs: std::mem::take(&mut def.output),
             parent: scope.parent.clone(),
         });
-        Site { def, info, inputs, outputs, scope }
+        Site { def, info, inputs, outputs, scope, device: Device::Cpu }
     }
 
     /// Appends the instructions of one operator.
@@ -171,7 +173,9 @@ impl<'a> Lowerer<'a> {
             random_seed: own.random_seed.or(net_option.and_then(|net| net.random_seed)),
             ..own
         };
-        let device = self.device(&option).map_err(|reason| site.refuse(reason))?;
+        let device =
+            placement::device(self.device, &option).map_err(|reason| site.refuse(reason))?;
+        site.device = device;
         let control_inputs = self.names.resolve(&site.def.control_input, site.scope);
         let dependencies = self.names.resolve(&site.rnn_dependencies(), site.scope);
 
@@ -186,7 +190,7 @@ impl<'a> Lowerer<'a> {
             _ => vec![self.registered(site, option.random_seed)?],
         };
         for mut instruction in own {
-            instruction.device = device;
+            placement::place(&mut instruction, device);
             instruction.after.extend(control_inputs.iter().copied());
             let instruction = dependencies.iter().copied().fold(instruction, Instruction::updating);
             let mirrors = self.mirrors_of(&instruction);
@@ -195,22 +199,6 @@ impl<'a> Lowerer<'a> {
             }
         }
         Ok(())
-    }
-
-    fn device(&self, option: &DeviceOption) -> Result<Device, String> {
-        use DeviceTypeProto::{ProtoCpu, ProtoIdeep, ProtoMkldnn};
-        let asked = match (self.device, DeviceTypeProto::try_from(option.device_type())) {
-            (Some(Device::Cpu), _) | (None, Ok(ProtoCpu | ProtoIdeep | ProtoMkldnn)) => {
-                return Ok(Device::Cpu);
-            }
-            (Some(device), _) => device.to_string(),
-            (None, Ok(known)) => known.as_str_name().trim_start_matches("PROTO_").to_owned(),
-            (None, Err(_)) => format!("device type {}", option.device_type()),
-        };
-        Err(format!(
-            "it is placed on {asked}, but only the CPU is available; to run it there, pass \
-             --device cpu or set VARFLOW_DEVICE=cpu"
-        ))
     }
 
     /// An operator from the registry.

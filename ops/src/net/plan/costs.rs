@@ -20,7 +20,7 @@ pub(crate) struct Types(Vec<Option<Arc<ArrayType>>>);
 impl Types {
     /// The types of slots that hold `blobs`, in order.
     pub fn of<'a>(blobs: impl Iterator<Item = &'a Blob>) -> Self {
-        Self(blobs.map(|blob| Some(Arc::new(blob.as_array()?.ty().clone()))).collect())
+        Self(blobs.map(|blob| Some(Arc::new(blob.ty()?.clone()))).collect())
     }
 
     pub fn get(&self, slot: Slot) -> Option<&ArrayType> {

@@ -5,6 +5,7 @@ mod flow;
 mod reuse;
 mod state;
 mod steps;
+mod streams;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -126,7 +127,11 @@ pub(crate) fn divide(
 ) -> Vec<Vec<Task>> {
     let node = |instruction: &Instruction| Node {
         device: instruction.device,
-        timing: if instruction.is_nested() { Timing::Nested } else { Timing::Synchronous },
+        timing: match instruction.device {
+            _ if instruction.is_nested() => Timing::Nested,
+            Device::Cpu => Timing::Synchronous,
+            Device::Cuda(_) => Timing::Queued,
+        },
         cost: types.advance(instruction),
     };
     let nodes: Vec<_> = instructions.iter().map(node).collect();
@@ -136,5 +141,6 @@ pub(crate) fn divide(
         Task { instruction, rank, steps: 0..1 }
     };
     let parts = graph.partition(way, &nodes);
-    parts.into_iter().map(|part| part.into_iter().map(&mut task).collect()).collect()
+    let parts = parts.into_iter().map(|part| part.into_iter().map(&mut task).collect());
+    parts.flat_map(streams::separate_uploads).collect()
 }

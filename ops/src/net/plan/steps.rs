@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::{Block, State, Task};
-use crate::array::{ArrayType, Blob};
+use crate::array::ArrayType;
 use crate::net::program::{Action, Call, Instruction, Renumbering, Slot};
 use crate::operators::{OpError, Result, ensure};
 
@@ -117,9 +117,11 @@ impl Steps {
                 .map(|(step, index)| self.task(index, step, span))
                 .peekable();
             while let Some(task) = tasks.next() {
-                let joins = !task.instruction.is_nested();
+                let (joins, device) = (!task.instruction.is_nested(), task.instruction.device);
                 let rest = std::iter::from_fn(|| {
-                    tasks.next_if(|next| joins && !next.instruction.is_nested())
+                    tasks.next_if(|next| {
+                        joins && !next.instruction.is_nested() && next.instruction.device == device
+                    })
                 });
                 parts.push([task].into_iter().chain(rest).collect());
             }
@@ -198,7 +200,12 @@ impl Steps {
             after.push(Instruction::helper(origin, [stacked], each(original), unstack));
             *output = stacked;
         }
-        let all = before.into_iter().chain([instruction]).chain(after);
+        let device = instruction.device;
+        let all = before
+            .into_iter()
+            .chain([instruction])
+            .chain(after)
+            .map(|instruction| Instruction { device, ..instruction });
         all.map(|instruction| Task { instruction, rank, steps: 0..span }).collect()
     }
 }
@@ -232,29 +239,24 @@ fn tick(call: Call) -> Result<()> {
     Ok(())
 }
 
-fn stack(Call { inputs, written, .. }: Call) -> Result<()> {
-    let first = inputs[0].as_array().ok_or(OpError::NotAnArray { input: 0 })?;
-    ensure!(!first.shape().is_empty(), "input 0 must not have rank 0");
-    let shape = first.shape().with(0, first.shape()[0] * inputs.len());
-    let stacked = written[0].resize_to(&ArrayType::new(first.dtype(), shape))?.as_bytes_mut();
-    for (rows, input) in stacked.chunks_exact_mut(first.as_bytes().len().max(1)).zip(inputs) {
-        let input = input.as_array().filter(|input| input.ty() == first.ty());
-        let changed = || OpError::Invalid("the shape of input 0 changes between timesteps".into());
-        rows.copy_from_slice(input.ok_or_else(changed)?.as_bytes());
+fn stack(Call { inputs, written, mut memory, .. }: Call) -> Result<()> {
+    let first = inputs[0].ty().ok_or(OpError::NotAnArray { input: 0 })?;
+    ensure!(!first.shape.is_empty(), "input 0 must not have rank 0");
+    let (shape, len) = (first.shape.with(0, first.shape[0] * inputs.len()), first.shape.elements());
+    memory.resize(written[0], &ArrayType::new(first.dtype, shape))?;
+    for (step, input) in inputs.iter().enumerate() {
+        ensure!(input.ty() == Some(first), "the shape of input 0 changes between timesteps");
+        memory.copy((written[0], step * len), (input, 0..len))?;
     }
     Ok(())
 }
 
-fn unstack(Call { inputs, written, .. }: Call) -> Result<()> {
-    let stacked = inputs[0].as_array().filter(|stacked| !stacked.shape().is_empty());
+fn unstack(Call { inputs, written, mut memory, .. }: Call) -> Result<()> {
+    let stacked = inputs[0].ty().filter(|stacked| !stacked.shape.is_empty());
     let stacked = stacked.ok_or_else(|| OpError::Invalid("the operator is not row-wise".into()))?;
-    let ty = ArrayType::new(
-        stacked.dtype(),
-        stacked.shape().with(0, stacked.shape()[0] / written.len()),
-    );
+    let ty = ArrayType::new(stacked.dtype, stacked.shape.with(0, stacked.shape[0] / written.len()));
     for (step, output) in written.iter_mut().enumerate() {
-        let rows = Blob::resize_to(output, &ty)?.as_bytes_mut();
-        rows.copy_from_slice(&stacked.as_bytes()[step * rows.len()..][..rows.len()]);
+        memory.assign(output, &ty, inputs[0], step * ty.shape.elements())?;
     }
     Ok(())
 }

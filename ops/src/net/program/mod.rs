@@ -2,11 +2,13 @@
 //!
 //! Lowering produces it, the optimiser rewrites it, and planning divides it into parts.
 
+mod memory;
 mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use memory::Memory;
 use smallvec::SmallVec;
 pub(crate) use usage::Usage;
 
@@ -110,12 +112,13 @@ pub(crate) enum Action {
 pub(crate) type Helper = dyn Fn(Call) -> Result<(), OpError> + Send + Sync;
 
 /// What a [`Helper`] works on.
-pub(crate) struct Call<'a, 'b> {
+pub(crate) struct Call<'a, 'b, 'g> {
     pub inputs: &'a [&'a Blob],
     /// The instruction's `outputs`, then its `touches`.
     pub written: &'a mut [&'b mut Blob],
     /// 0 outside a step net.
     pub timestep: usize,
+    pub memory: Memory<'a, 'g>,
 }
 
 impl Instruction {

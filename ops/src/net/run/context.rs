@@ -123,12 +123,16 @@ impl Context {
             return None;
         }
         let timesteps = task.steps.clone().map(|offset| self.timestep(offset)).collect();
-        Some(Watch::start(self, Subject::Operator(Arc::clone(&task.instruction.origin), timesteps)))
+        Some(Watch::start(
+            self,
+            Subject::Operator(Arc::clone(&task.instruction.origin), timesteps),
+            task.instruction.device,
+        ))
     }
 
     /// Tells the observers that a run starts.
     pub fn watch_net(&self, name: Arc<str>) -> Watch {
-        let watch = Watch::start(self, Subject::Net(name));
+        let watch = Watch::start(self, Subject::Net(name), Device::Cpu);
         if let Some((block, ready)) = &self.scope.ready {
             *ready.lock() = vec![watch.started; block.parts.len()];
         }
@@ -154,6 +158,7 @@ enum Subject {
 pub(super) struct Watch {
     audience: Audience,
     subject: Subject,
+    pub device: Device,
     started: Instant,
     /// Unless it is stopped, whatever was to stop it has been cancelled.
     error: Option<Error>,
@@ -161,12 +166,13 @@ pub(super) struct Watch {
 
 impl Watch {
     #[cold]
-    fn start(context: &Context, subject: Subject) -> Self {
+    fn start(context: &Context, subject: Subject, device: Device) -> Self {
         let audience = context.scope.audience.clone();
         match &subject {
             Subject::Net(name) => audience.of_net().for_each(|observer| observer.net_started(name)),
             Subject::Operator(operator, timesteps) => {
-                for event in timesteps.iter().map(|&timestep| OperatorEvent { operator, timestep })
+                for event in
+                    timesteps.iter().map(|&timestep| OperatorEvent { operator, timestep, device })
                 {
                     audience
                         .of_operator(operator)
@@ -175,7 +181,7 @@ impl Watch {
             }
         }
         let error = Some(ErrorKind::Cancelled.into());
-        Self { audience, subject, error, started: Instant::now() }
+        Self { audience, subject, device, error, started: Instant::now() }
     }
 
     pub fn stop(mut self, error: Option<Error>) {
@@ -185,7 +191,7 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let took = self.started.elapsed();
+        let (took, device) = (self.started.elapsed(), self.device);
         let error = self.error.take().map(NetError::from);
         match &self.subject {
             Subject::Net(name) => {
@@ -195,7 +201,8 @@ impl Drop for Watch {
             }
             Subject::Operator(operator, timesteps) => {
                 let took = took / timesteps.len() as u32;
-                for event in timesteps.iter().map(|&timestep| OperatorEvent { operator, timestep })
+                for event in
+                    timesteps.iter().map(|&timestep| OperatorEvent { operator, timestep, device })
                 {
                     let observers = self.audience.of_operator(operator);
                     observers.for_each(|observer| {

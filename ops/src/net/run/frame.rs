@@ -6,11 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use smallvec::SmallVec;
 use varflow::Error;
+use varflow::cuda::Gpu;
 
 use super::Context;
-use crate::array::{Array, ArrayType, Blob};
+use crate::array::{Array, ArrayType, Blob, Device};
 use crate::net::plan::{Carry, Task};
-use crate::net::program::{Action, Call, Helper, Instruction, Slot};
+use crate::net::program::{Action, Call, Helper, Instruction, Memory, Slot};
 use crate::operators::{Generator, Input, Op, OpError};
 
 enum Cell<'a> {
@@ -148,20 +149,27 @@ impl<'a> Frame<'a> {
 
     /// Runs an instruction without subnets, or skips it.
     #[inline]
-    pub fn run(&mut self, task: &Task, context: &Context) {
+    pub fn run(&mut self, task: &Task, context: &Context, gpu: Option<&mut Gpu>) {
         if !self.admit(&task.instruction, context) {
             return;
         }
         let watch = context.watch(task);
-        let error =
-            self.execute(task, context).err().map(|fault| self.fail_with(*fault, task, context));
-        if let Some(watch) = watch {
-            watch.stop(error);
+        let outcome =
+            self.execute(task, context, gpu).map_err(|fault| self.fail_with(*fault, task, context));
+        if let Some(mut watch) = watch {
+            watch.device = *outcome.as_ref().unwrap_or(&watch.device);
+            watch.stop(outcome.err());
         }
     }
 
+    /// Returns where the work is done.
     #[inline]
-    fn execute(&mut self, task: &Task, context: &Context) -> Result<(), Box<Fault>> {
+    fn execute(
+        &mut self,
+        task: &Task,
+        context: &Context,
+        gpu: Option<&mut Gpu>,
+    ) -> Result<Device, Box<Fault>> {
         let Instruction { action, inputs, outputs, touches, .. } = &task.instruction;
         let hidden = match action {
             Action::Op(_) | Action::Nested { .. } => &[],
@@ -181,11 +189,12 @@ impl<'a> Frame<'a> {
             let mut operands = SmallVec::<[Input; 8]>::new();
             inputs.iter().for_each(|&cell| operands.push(self.input(cell)));
             let result = match action {
-                Action::Op(op) => op.run(&operands, &mut written, None),
-                Action::Random { op, seed } => run_random(op, *seed, &operands, &mut written),
+                Action::Op(op) => op.run_with(gpu, &operands, &mut written, None),
+                Action::Random { op, seed } => run_random(op, *seed, gpu, &operands, &mut written),
                 Action::Helper(helper) => {
                     let timestep = context.timestep(task.steps.start).unwrap_or(0);
-                    run_helper(&**helper, timestep, &operands, &mut written)
+                    run_helper(&**helper, timestep, gpu, &operands, &mut written)
+                        .map(|()| task.instruction.device)
                 }
                 Action::Nested { .. } => unreachable!("subnets are run as sequences"),
             };
@@ -205,7 +214,7 @@ impl<'a> Frame<'a> {
         let spoils = matches!(fault, Fault::Panic(_));
         let named = instruction.op().is_some_and(|op| op.name() == instruction.origin.op_type)
             && instruction.inputs.len() == instruction.origin.inputs.len();
-        let type_of = |&cell| Some(self.blob(cell)?.as_array()?.ty().clone());
+        let type_of = |&cell| self.blob(cell)?.ty().cloned();
         let types: Vec<Option<ArrayType>> =
             instruction.inputs.iter().filter(|_| named).map(type_of).collect();
         let error = context.fail(task, fault.into_problem(), types);
@@ -235,6 +244,7 @@ impl Fault {
 fn run_helper(
     helper: &Helper,
     timestep: usize,
+    gpu: Option<&mut Gpu>,
     inputs: &[Input],
     written: &mut [&mut Blob],
 ) -> Result<(), OpError> {
@@ -247,22 +257,28 @@ fn run_helper(
         };
         blobs.push(blob);
     }
-    helper(Call { inputs: &blobs, written, timestep })
+    helper(Call {
+        inputs: &blobs,
+        written,
+        timestep,
+        memory: gpu.map_or(Memory::Host, Memory::Device),
+    })
 }
 
 /// The generator follows the outputs, as an array so that a saved workspace keeps it.
 fn run_random(
     op: &Op,
     seed: u64,
+    gpu: Option<&mut Gpu>,
     inputs: &[Input],
     written: &mut [&mut Blob],
-) -> Result<(), OpError> {
+) -> Result<Device, OpError> {
     let (stored, outputs) = written.split_last_mut().expect("the generator was lent");
     let mut generator = match stored.as_array().map(Array::as_slice::<i64>) {
         Some(Ok(&[seed, counter])) => Generator { seed: seed as u64, counter: counter as u64 },
         _ => Generator::new(seed),
     };
-    op.run(inputs, outputs, Some(&mut generator))?;
+    let device = op.run_with(gpu, inputs, outputs, Some(&mut generator))?;
     **stored = Array::from_slice([2], &[generator.seed as i64, generator.counter as i64])?.into();
-    Ok(())
+    Ok(device)
 }

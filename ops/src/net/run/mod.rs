@@ -11,6 +11,7 @@ mod record;
 
 pub(super) use record::{Recorded, Variables};
 use varflow::access::{TryRead, TryWrite, Values};
+use varflow::cuda::Gpu;
 use varflow::{List, Var};
 
 use self::context::Context;
@@ -72,9 +73,14 @@ fn with_frame<T: Holder, R>(
 }
 
 /// The body of a part without subnets.
-fn run_plain<T: Holder>(part: &Part, context: &Context, mut views: Views<T>) {
+fn run_plain<T: Holder>(
+    part: &Part,
+    context: &Context,
+    mut views: Views<T>,
+    mut gpu: Option<&mut Gpu>,
+) {
     let _timer = context.time_part(part);
     with_frame(part, &mut views, |frame| {
-        part.tasks.iter().for_each(|task| frame.run(task, context))
+        part.tasks.iter().for_each(|task| frame.run(task, context, gpu.as_deref_mut()))
     });
 }

@@ -6,7 +6,7 @@ use varflow::{Error, Sequence, Var};
 
 use super::context::{PartTimer, Watch};
 use super::{Context, Holder, Views, accesses, run_plain, with_frame};
-use crate::array::{Array, Blob};
+use crate::array::{Blob, Device};
 use crate::net::plan::{Block, Direction, Flow, Part, Steps, Types};
 use crate::net::program::{Action, Slot};
 use crate::operators::OpError;
@@ -85,7 +85,7 @@ fn flow_of(part: &Part) -> (&Flow, &[Slot]) {
 }
 
 fn truth(condition: &Blob) -> Result<bool, OpError> {
-    match condition.as_array().map(|array| (array.as_slice(), array.ty())) {
+    match condition.try_array()?.map(|array| (array.as_slice(), array.ty())) {
         Some((Ok(&[holds]), _)) => Ok(holds),
         Some((_, ty)) => {
             Err(OpError::Invalid(format!("the condition must be one bool, but is {ty}")))
@@ -114,7 +114,7 @@ impl<'n> Nest<'n> {
                 test.block(types)
             }
             Flow::Steps(steps) => {
-                let shape = blobs[steps.sequence.index()].blob().as_array().map(Array::shape);
+                let shape = blobs[steps.sequence.index()].blob().ty().map(|ty| &ty.shape);
                 let Some(&count) = shape.and_then(|shape| shape.first()) else {
                     let problem = "the sequence must be an array of rank 1 or more";
                     return self.refuse(OpError::Invalid(problem.into()), sequence);
@@ -149,8 +149,13 @@ impl<'n> Nest<'n> {
                 push.push_nested(access, move |(views, _), inner| {
                     open(&part, &context, views, inner)
                 });
+            } else if let Device::Cuda(ordinal) = part.device() {
+                push.cuda(ordinal).push(access, move |(views, _), gpu| {
+                    run_plain(&part, &context, views, Some(gpu));
+                    Ok(())
+                });
             } else {
-                push.push(access, move |(views, _)| run_plain(&part, &context, views));
+                push.push(access, move |(views, _)| run_plain(&part, &context, views, None));
             }
         }
     }

@@ -7,7 +7,7 @@ use varflow::{ErrorKind, List, Operator, Push, Queue, Recording, Var};
 
 use super::context::Watch;
 use super::{Context, accesses, nested, run_plain};
-use crate::array::Blob;
+use crate::array::{Blob, Device};
 use crate::net::compiler::Plan;
 use crate::net::observer::Audience;
 use crate::net::plan::Part;
@@ -110,9 +110,15 @@ fn operators(
                 nested::open(&owned, context.unwrap_or(&untracked), views, sequence);
             }));
             operators.extend(spare_state(engine, part, vars));
+        } else if let Device::Cuda(ordinal) = part.device() {
+            let push = push.cuda(ordinal).stream(plan.block.stream_of(part));
+            operators.push(push.operator(access, move |(views, context), gpu| {
+                run_plain(&owned, context.unwrap_or(&untracked), views, Some(gpu));
+                Ok(())
+            }));
         } else {
             operators.push(push.operator(access, move |(views, context)| {
-                run_plain(&owned, context.unwrap_or(&untracked), views);
+                run_plain(&owned, context.unwrap_or(&untracked), views, None);
             }));
         }
     }

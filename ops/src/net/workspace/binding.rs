@@ -77,7 +77,7 @@ impl Workspace {
         self.engine().op("look at shapes").group(&looking).push(reads, move |blobs| {
             let mut types = Types::default();
             for (slot, blob) in slots.into_iter().zip(blobs) {
-                types.set(slot, blob.value().as_array().map(|array| array.ty().clone()));
+                types.set(slot, blob.value().ty().cloned());
             }
             _ = answer.set(types);
         });

@@ -30,7 +30,11 @@ impl Workspace {
             let mut arrays = Vec::new();
             for ((name, is_read), blob) in names.iter().zip(blobs) {
                 match blob.get() {
-                    Ok(blob) => arrays.extend(blob.as_array().map(|array| (name.as_str(), array))),
+                    Ok(blob) => arrays.extend(
+                        blob.try_array()
+                            .map_err(NetError::from)?
+                            .map(|array| (name.as_str(), array)),
+                    ),
                     Err(failure) if *is_read => return Err(failure.into()),
                     Err(_) => {}
                 }

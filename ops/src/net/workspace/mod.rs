@@ -173,7 +173,7 @@ impl Workspace {
 
     fn overwrite(&self, name: &str, value: Blob) {
         let (var, feeding) = (self.own_var(name), self.engine().group());
-        let bytes = value.as_array().map_or(0, |array| array.as_bytes().len() as u64);
+        let bytes = value.ty().and_then(|ty| ty.bytes().ok()).unwrap_or(0) as u64;
         let behind = var.version().saturating_sub(var.version_reached());
         self.engine().op("feed").group(&feeding).push(var.overwrite(), |blob| *blob = value);
         if behind.saturating_mul(bytes) > FEED_AHEAD_BYTES {
@@ -191,6 +191,7 @@ impl Workspace {
         entry.current().ok_or_else(|| NetError::Discarded(name.into()))?.with(
             |blob| match blob {
                 Blob::Array(array) => Ok(array.try_clone()?),
+                Blob::Device(array) => Ok(array.on_host()?.try_clone()?),
                 Blob::Unset => Err(NetError::NoSuchBlob(name.into())),
                 Blob::Opaque(_) => Err(NetError::NotAnArray(name.into())),
             },

@@ -6,59 +6,52 @@ use std::sync::Arc;
 use super::links::Link;
 use crate::array::{Array, ArrayType, Blob};
 use crate::net::OperatorInfo;
-use crate::net::program::{Call, Instruction, Slot};
+use crate::net::program::{Call, Instruction, Memory, Slot};
 use crate::operators::{OpError, Result, ensure};
 
 type Origin<'a> = &'a Arc<OperatorInfo>;
 
 /// One blob's value at each timestep, kept for the gradient.
-struct Stash(Vec<Array>);
+struct Stash(Vec<Blob>);
 
 fn missing(role: &str) -> OpError {
     OpError::Invalid(format!("{role} was never fed or written, or is not an array"))
 }
 
-fn array<'a>(blob: &'a Blob, role: &str) -> Result<&'a Array> {
-    blob.as_array().ok_or_else(|| missing(role))
+fn type_of<'a>(blob: &'a Blob, role: &str) -> Result<&'a ArrayType> {
+    blob.ty().ok_or_else(|| missing(role))
 }
 
-fn array_mut<'a>(blob: &'a mut Blob, role: &str) -> Result<&'a mut Array> {
-    blob.as_array_mut().ok_or_else(|| missing(role))
-}
-
-fn row_count(buffer: &Array) -> usize {
-    buffer.shape().first().copied().unwrap_or(0)
+fn row_count(buffer: &ArrayType) -> usize {
+    buffer.shape.first().copied().unwrap_or(0)
 }
 
 /// The type of `count` rows of `buffer` from `first` on, and where their elements are.
-fn rows(buffer: &Array, first: usize, count: usize) -> Result<(ArrayType, Range<usize>)> {
-    let (shape, end) = (buffer.shape(), first.saturating_add(count));
+fn rows(buffer: &ArrayType, first: usize, count: usize) -> Result<(ArrayType, Range<usize>)> {
+    let (shape, end) = (&buffer.shape, first.saturating_add(count));
     ensure!(
         !shape.is_empty() && end <= shape[0],
         "rows {first} to {end} are beyond a buffer of shape {shape}"
     );
     let row: usize = shape[1..].iter().product();
-    Ok((ArrayType::new(buffer.dtype(), shape.with(0, count)), first * row..end * row))
+    Ok((ArrayType::new(buffer.dtype, shape.with(0, count)), first * row..end * row))
 }
 
-fn bytes(elements: Range<usize>, of: &Array) -> Range<usize> {
-    elements.start * of.dtype().size()..elements.end * of.dtype().size()
+fn all(ty: &ArrayType) -> Range<usize> {
+    0..ty.shape.elements()
 }
 
-fn copy_out(buffer: &Array, first: usize, count: usize, target: &mut Blob) -> Result<()> {
+/// Copies rows of the input, whose type is `buffer`, to the output.
+fn copy_out(mut call: Call, buffer: &ArrayType, first: usize, count: usize) -> Result<()> {
     let (ty, elements) = rows(buffer, first, count)?;
-    target
-        .resize_to(&ty)?
-        .as_bytes_mut()
-        .copy_from_slice(&buffer.as_bytes()[bytes(elements, buffer)]);
-    Ok(())
+    call.memory.assign(call.written[0], &ty, call.inputs[0], elements.start)
 }
 
-fn add(total: &mut [f32], part: &[f32]) -> Result<()> {
+/// Adds the elements `part` of the first input to the elements `total` of what is written.
+fn add(call: &mut Call, total: Range<usize>, part: Range<usize>) -> Result<()> {
     let (expected, found) = (total.len(), part.len());
     ensure!(expected == found, "a gradient has {found} elements where {expected} are expected");
-    total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
-    Ok(())
+    call.memory.add((call.written[0], total.start), (call.inputs[0], part))
 }
 
 /// Makes a state's buffer: the initial rows, then one for each timestep.
@@ -68,51 +61,48 @@ pub(super) fn start_state(
     initial: Slot,
     buffer: Slot,
 ) -> Instruction {
-    Instruction::helper(origin, [sequence, initial], [buffer], |call| {
-        let sequence = array(call.inputs[0], "the sequence")?.shape();
-        let initial = array(call.inputs[1], "an initial state")?;
+    Instruction::helper(origin, [sequence, initial], [buffer], |mut call| {
+        let sequence = &type_of(call.inputs[0], "the sequence")?.shape;
+        let initial = type_of(call.inputs[1], "an initial state")?;
         ensure!(sequence.len() >= 2, "the sequence must be [steps, batch, ..], but is {sequence}");
         let (steps, batch) = (sequence[0], sequence[1]);
-        let (given, size) = match **initial.shape() {
+        let (given, size) = match *initial.shape {
             [size] => (1, size),
             [rows, size] if rows == batch => (1, size),
             [given, rows, size] if rows == batch => (given, size),
             _ => {
-                let shape = initial.shape();
+                let shape = &initial.shape;
                 let problem =
                     format!("an initial state of shape {shape} does not fit batch {batch}");
                 return Err(OpError::Invalid(problem));
             }
         };
-        let ty = ArrayType::new(initial.dtype(), [steps + given, batch, size]);
-        let buffer = call.written[0].resize_to(&ty)?.as_bytes_mut();
-        let (start, rest) = buffer.split_at_mut(given * batch * size * ty.dtype.size());
-        let initial = initial.as_bytes();
-        start.chunks_exact_mut(initial.len().max(1)).for_each(|row| row.copy_from_slice(initial));
-        rest.fill(0);
-        Ok(())
+        let ty = ArrayType::new(initial.dtype, [steps + given, batch, size]);
+        call.memory.zeros(call.written[0], &ty)?;
+        (0..given * batch * size).step_by(all(initial).len().max(1)).try_for_each(|at| {
+            call.memory.copy((call.written[0], at), (call.inputs[1], all(initial)))
+        })
     })
 }
 
 pub(super) fn load(origin: Origin, link: Link) -> Instruction {
     Instruction::helper(origin, [link.buffer], [link.internal], move |call| {
-        let buffer = array(call.inputs[0], "a link's buffer")?;
-        copy_out(buffer, call.timestep.saturating_add(link.offset), link.window, call.written[0])
+        let buffer = type_of(call.inputs[0], "a link's buffer")?;
+        let first = call.timestep.saturating_add(link.offset);
+        copy_out(call, buffer, first, link.window)
     })
 }
 
 pub(super) fn store(origin: Origin, link: Link) -> Instruction {
-    let store = move |call: Call| {
-        let value = array(call.inputs[0], "a linked blob")?;
-        let buffer = array_mut(call.written[0], "a link's buffer")?;
+    let store = move |mut call: Call| {
+        let value = type_of(call.inputs[0], "a linked blob")?;
+        let buffer = type_of(call.written[0], "a link's buffer")?;
         let (ty, elements) = rows(buffer, call.timestep.saturating_add(link.offset), link.window)?;
         ensure!(
-            (value.dtype(), value.len()) == (ty.dtype, elements.len()),
-            "the step net wrote {} to a link that stands for {ty}",
-            value.ty()
+            (value.dtype, all(value).len()) == (ty.dtype, elements.len()),
+            "the step net wrote {value} to a link that stands for {ty}"
         );
-        buffer.as_bytes_mut()[bytes(elements, value)].copy_from_slice(value.as_bytes());
-        Ok(())
+        call.memory.copy((call.written[0], elements.start), (call.inputs[0], all(value)))
     };
     Instruction::helper(origin, [link.internal], [], store).updating(link.buffer)
 }
@@ -120,11 +110,11 @@ pub(super) fn store(origin: Origin, link: Link) -> Instruction {
 /// Copies the rows from `offset` on, which counts from the end if negative.
 pub(super) fn copy_rows(origin: Origin, source: Slot, offset: i64, target: Slot) -> Instruction {
     Instruction::helper(origin, [source], [target], move |call| {
-        let buffer = array(call.inputs[0], "an alias_src")?;
+        let buffer = type_of(call.inputs[0], "an alias_src")?;
         let count = row_count(buffer) as i64;
         let first = if offset < 0 { count + offset } else { offset };
         ensure!((0..=count).contains(&first), "alias_offset {offset} is beyond {count} rows");
-        copy_out(buffer, first as usize, (count - first) as usize, call.written[0])
+        copy_out(call, buffer, first as usize, (count - first) as usize)
     })
 }
 
@@ -135,19 +125,30 @@ pub(super) fn start_stash(origin: Origin, stash: Slot) -> Instruction {
     })
 }
 
+/// Makes `target` a copy of `source`, or an empty array if that is no array. What is on the host
+/// stays there, since operators check integers on it.
+fn duplicate(memory: &mut Memory, target: &mut Blob, source: &Blob) -> Result<()> {
+    match source.ty() {
+        Some(ty) if matches!(source, Blob::Array(_)) => Memory::Host.assign(target, ty, source, 0),
+        Some(ty) => memory.assign(target, ty, source, 0),
+        None => Memory::Host.resize(target, Array::default().ty()),
+    }
+}
+
 /// Appends the timestep's value of `local`.
 pub(super) fn stash(origin: Origin, local: Slot, stash: Slot) -> Instruction {
-    let append = |call: Call| {
-        let value = call.inputs[0].as_array().map(Array::try_clone).transpose()?;
+    let append = |mut call: Call| {
+        let mut value = Blob::Unset;
+        duplicate(&mut call.memory, &mut value, call.inputs[0])?;
         let Stash(values) = call.written[0].downcast_mut().ok_or_else(|| missing("the scratch"))?;
-        values.push(value.unwrap_or_default());
+        values.push(value);
         Ok(())
     };
     Instruction::helper(origin, [local], [], append).updating(stash)
 }
 
 pub(super) fn unstash(origin: Origin, stash: Slot, local: Slot) -> Instruction {
-    Instruction::helper(origin, [stash], [local], |call| {
+    Instruction::helper(origin, [stash], [local], |mut call| {
         let value =
             call.inputs[0].downcast_ref().and_then(|Stash(values)| values.get(call.timestep));
         let value = value.ok_or_else(|| {
@@ -155,49 +156,45 @@ pub(super) fn unstash(origin: Origin, stash: Slot, local: Slot) -> Instruction {
                 "the forward operator did not keep this timestep for a gradient".into(),
             )
         })?;
-        Ok(call.written[0].resize_to(value.ty())?.copy_from(value)?)
+        duplicate(&mut call.memory, call.written[0], value)
     })
 }
 
 pub(super) fn zeros_like(origin: Origin, like: Slot, zeros: Slot) -> Instruction {
-    Instruction::helper(origin, [like], [zeros], |call| {
-        call.written[0].resize_to(array(call.inputs[0], "a forward blob")?.ty())?.fill_zeros();
-        Ok(())
+    Instruction::helper(origin, [like], [zeros], |mut call| {
+        call.memory.zeros(call.written[0], type_of(call.inputs[0], "a forward blob")?)
     })
 }
 
 /// Adds one timestep's part of a parameter's gradient to the total.
 pub(super) fn add_part(origin: Origin, part: Slot, total: Slot) -> Instruction {
-    let sum = |call: Call| {
-        let total = array_mut(call.written[0], "a param's gradient")?.as_mut_slice()?;
-        add(total, array(call.inputs[0], "a blob in param_grads")?.as_slice()?)
+    let sum = |mut call: Call| {
+        let total = all(type_of(call.written[0], "a param's gradient")?);
+        let part = all(type_of(call.inputs[0], "a blob in param_grads")?);
+        add(&mut call, total, part)
     };
     Instruction::helper(origin, [part], [], sum).updating(total)
 }
 
 /// Adds row t of an output's gradient to row t + 1 of its state's.
 pub(super) fn add_step_row(origin: Origin, incoming: Slot, gradient: Slot) -> Instruction {
-    let sum = |call: Call| {
-        let incoming = array(call.inputs[0], "an output's gradient")?;
-        let part = &incoming.as_slice()?[rows(incoming, call.timestep, 1)?.1];
-        add_to_row(array_mut(call.written[0], "a state's gradient")?, call.timestep + 1, part)
+    let sum = |mut call: Call| {
+        let part = rows(type_of(call.inputs[0], "an output's gradient")?, call.timestep, 1)?.1;
+        let total = rows(type_of(call.written[0], "a state's gradient")?, call.timestep + 1, 1)?.1;
+        add(&mut call, total, part)
     };
     Instruction::helper(origin, [incoming], [], sum).updating(gradient)
 }
 
 /// Adds the gradient of a final state to the last row of that state's.
 pub(super) fn add_last_row(origin: Origin, incoming: Slot, gradient: Slot) -> Instruction {
-    let sum = |call: Call| {
-        let part = array(call.inputs[0], "an output's gradient")?.as_slice()?;
-        let gradient = array_mut(call.written[0], "a state's gradient")?;
-        add_to_row(gradient, row_count(gradient).saturating_sub(1), part)
+    let sum = |mut call: Call| {
+        let part = all(type_of(call.inputs[0], "an output's gradient")?);
+        let gradient = type_of(call.written[0], "a state's gradient")?;
+        let total = rows(gradient, row_count(gradient).saturating_sub(1), 1)?.1;
+        add(&mut call, total, part)
     };
     Instruction::helper(origin, [incoming], [], sum).updating(gradient)
-}
-
-fn add_to_row(buffer: &mut Array, row: usize, part: &[f32]) -> Result<()> {
-    let (_, elements) = rows(buffer, row, 1)?;
-    add(&mut buffer.as_mut_slice()?[elements], part)
 }
 
 /// The gradient of an initial state, summed over the batch if the state was repeated over it.
@@ -207,14 +204,13 @@ pub(super) fn initial_gradient(
     initial: Slot,
     output: Slot,
 ) -> Instruction {
-    Instruction::helper(origin, [gradient, initial], [output], |call| {
-        let gradient = array(call.inputs[0], "a state's gradient")?;
-        let initial = array(call.inputs[1], "an initial state")?;
-        let given = if initial.shape().len() == 3 { row_count(initial) } else { 1 };
-        let parts = &gradient.as_slice()?[rows(gradient, 0, given)?.1];
-        let output = call.written[0].resize_to(initial.ty())?;
-        output.fill_zeros();
-        let total = output.as_mut_slice()?;
-        parts.chunks(total.len().max(1)).try_for_each(|part| add(total, part))
+    Instruction::helper(origin, [gradient, initial], [output], |mut call| {
+        let gradient = type_of(call.inputs[0], "a state's gradient")?;
+        let initial = type_of(call.inputs[1], "an initial state")?;
+        let given = if initial.shape.len() == 3 { row_count(initial) } else { 1 };
+        let (parts, len) = (rows(gradient, 0, given)?.1, all(initial).len().max(1));
+        call.memory.zeros(call.written[0], initial)?;
+        (parts.clone().step_by(len))
+            .try_for_each(|first| add(&mut call, all(initial), first..parts.end.min(first + len)))
     })
 }

@@ -10,10 +10,11 @@ mod gradient;
 mod links;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use self::links::Link;
 use super::control::{enclose, mark_scope};
-use super::{Lowerer, Site};
+use super::{Lowerer, Site, placement};
 use crate::net::plan::{Direction, Flow, Steps};
 use crate::net::program::{Instruction, Slot, Usage};
 use crate::net::{NetDef, NetError};
@@ -129,12 +130,15 @@ impl Lowerer<'_> {
     fn steps(
         &self,
         site: &Site,
-        step: Vec<Instruction>,
+        mut step: Vec<Instruction>,
         cell: &Cell,
         sequence: Slot,
         direction: Direction,
         summed: &BTreeSet<Slot>,
     ) -> Instruction {
+        for own in step.iter_mut().filter(|own| Arc::ptr_eq(&own.origin, &site.info)) {
+            placement::place(own, site.device);
+        }
         let Usage { mut needed, mut live_in, mut written, .. } = Usage::of(&step);
         needed.remove(&cell.timestep);
         live_in.remove(&cell.timestep);
