@@ -197,12 +197,13 @@ fn every_unsupported_operator_is_listed_at_once() {
 }
 
 #[test]
-fn a_net_saved_for_cuda_needs_the_device_overridden() {
+fn a_net_saved_for_a_missing_gpu_needs_the_device_overridden() {
     let engine = threaded(1);
     let workspace = Workspace::new(&engine);
     workspace.feed("x", vector(&[-1.0f32]));
     let mut def = NetDef::new("gpu");
-    def.device_option = Some(DeviceOption { device_type: Some(1), ..DeviceOption::default() });
+    def.device_option =
+        Some(DeviceOption { device_type: Some(1), device_id: Some(99), ..DeviceOption::default() });
     def.add("CopyCPUToGPU", &["x"], &["on_gpu"]);
     def.add("Abs", &["on_gpu"], &["on_gpu_abs"]);
     def.add("CopyGPUToCPU", &["on_gpu_abs"], &["y"]);

@@ -7,7 +7,7 @@ use varflow::ErrorKind;
 use varflow_ops::files::load_arrays;
 use varflow_ops::net::{CompileOptions, NetDef, NetError, RunOptions};
 
-use crate::cases::Case;
+use crate::case::Case;
 use crate::support::{PATIENCE, threaded};
 
 /// Raise it with `VARFLOW_FUZZ_ROUNDS` for a longer search, which can time out on a net that has

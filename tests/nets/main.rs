@@ -1,5 +1,6 @@
 //! End-to-end tests of nets, through the public API.
 
+mod case;
 mod cases;
 mod concurrency;
 mod control;

@@ -98,10 +98,10 @@ fn training_stops_and_resumes_as_one_long_run() {
 }
 
 #[test]
-fn a_net_for_cuda_runs_only_with_the_device_overridden() {
+fn a_net_for_a_missing_gpu_runs_only_with_the_device_overridden() {
     let folder = Folder::new();
     let op = r#"op { type: "Relu" input: "x" output: "y" }"#;
-    folder.write("gpu", &format!("device_option {{ device_type: 1 cuda_gpu_id: 1 }} {op}"));
+    folder.write("gpu", &format!("device_option {{ device_type: 1 cuda_gpu_id: 99 }} {op}"));
     assert!(folder.varflow("run gpu --input x=x.npy", 1).contains("--device cpu"));
     let on_cpu = folder.varflow("run gpu --input x=x.npy --device cpu", 0);
     assert_eq!(folder.varflow("VARFLOW_DEVICE=cpu run gpu --input x=x.npy", 0), on_cpu);
@@ -160,4 +160,27 @@ fn bad_usage_exits_with_two() {
     }
     folder.varflow("bench net.txt --iters 0", 2);
     assert!(folder.varflow("--help", 0).contains("Examples:"));
+}
+
+#[test]
+fn a_whole_net_moves_to_a_gpu() {
+    let folder = Folder::new();
+    let on_stand_in = |line: &str| {
+        let mut command = varflow_stand_in::command(env!("CARGO_BIN_EXE_varflow"));
+        let output = command.current_dir(&folder.0).args(line.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let run = "run net.txt --init init.pb --inputs inputs.npz --iters 3";
+    assert_eq!(on_stand_in(&format!("{run} --device cuda")), folder.varflow(run, 0));
+
+    folder.write(
+        "mixed",
+        r#"op { type: "Relu" input: "x" output: "y" } op { type: "Floor" input: "y" output: "z" }"#,
+    );
+    let table = on_stand_in("bench mixed --input x=x.npy --device cuda:1 --per-op");
+    let device_of =
+        |line: usize| table.lines().nth(line).and_then(|line| line.split_whitespace().nth(2));
+    assert_eq!([0, 1].map(device_of), [Some("cuda:1"), Some("cpu")], "{table}");
+    assert!(folder.varflow(&format!("{run} --device cuda:99"), 1).contains("cuda:99"));
 }
