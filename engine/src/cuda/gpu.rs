@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::ops::Range;
+use std::time::Duration;
 
 use bytemuck::Pod;
 
@@ -15,11 +17,14 @@ use super::{
     Device, DeviceBuffer, DeviceSlice, DeviceSliceMut, Error, Gemm, Launch, Module, PinnedBuffer,
     Result,
 };
+use crate::runtime::Runtime;
 use crate::sched;
 
 /// The share of a device's memory by which unretired work may grow the cache before it is waited
 /// for. What it has allocated may belong to variables that only wait for it to be deleted.
 const RUN_AHEAD_SHARE: usize = 8;
+/// The first and the longest pause of an allocation that busy workers may yet make room for.
+const GRACE: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(64);
 /// The largest upload that is worth a second copy, and its memory, to keep a replay a graph.
 const INLET_BYTES: usize = 4 << 20;
 
@@ -30,6 +35,7 @@ const INLET_BYTES: usize = 4 << 20;
 pub struct Gpu<'a> {
     pub(super) issuer: &'a mut Issuer,
     pub(super) scheduled: &'a sched::device::Device,
+    pub(super) runtime: &'a Runtime,
 }
 
 /// What a kernel can be given: any plain value, or a device slice for a pointer.
@@ -95,11 +101,29 @@ impl Gpu<'_> {
         }
         self.issuer.growth += size;
         match pool.allocate(size) {
-            Err(Error::OutOfMemory { .. }) => match self.cached_after_retirement(size) {
-                Some(lease) => Ok(lease),
-                None => self.release_cache().and_then(|()| pool.allocate(size)),
-            },
+            Err(Error::OutOfMemory { .. }) if size <= self.device().total_memory() => {
+                self.lease_when_short(size)
+            }
             result => result,
+        }
+    }
+
+    #[cold]
+    fn lease_when_short(&mut self, size: usize) -> Result<Lease> {
+        let mut pause = GRACE.start;
+        loop {
+            // A worker may have claimed an earlier deletion, and not have looked at it yet.
+            let runtime = self.runtime;
+            let is_last_try =
+                runtime.naive || !(runtime.has_work() || runtime.is_busy()) || pause > GRACE.end;
+            if let Some(lease) = self.cached_after_retirement(size) {
+                return Ok(lease);
+            }
+            match self.release_cache().and_then(|()| self.device().pool().allocate(size)) {
+                Err(Error::OutOfMemory { .. }) if !is_last_try => std::thread::sleep(pause),
+                result => return result,
+            }
+            pause *= 2;
         }
     }
 
@@ -296,7 +320,16 @@ impl Gpu<'_> {
         }
         let operands = [self.local(a.0, false)?, self.local(b.0, false)?, self.local(c.0, true)?];
         // SAFETY: the operands have just been checked and touched.
-        unsafe { self.issuer.enqueue(Command::Multiply { product, operands }) }
+        let enqueue =
+            |gpu: &mut Self| unsafe { gpu.issuer.enqueue(Command::Multiply { product, operands }) };
+        match enqueue(self) {
+            // A stream's first product allocates its workspace.
+            Err(Error::OutOfMemory { .. }) => {
+                self.scheduled.wait_for_retirement();
+                self.release_cache().and_then(|()| enqueue(self))
+            }
+            result => result,
+        }
     }
 
     /// Launches a kernel of `module`, which is compiled if this is its first use.
@@ -353,7 +386,7 @@ impl Gpu<'_> {
     /// both. On the naive engine and in a replay, there is only the one stream.
     pub fn auxiliary<R>(&mut self, work: impl FnOnce(&mut Gpu<'_>) -> Result<R>) -> Result<R> {
         let main = self.issuer.fork()?;
-        let result = work(&mut Gpu { issuer: self.issuer, scheduled: self.scheduled });
+        let result = work(self);
         main.into_iter().for_each(|stream| self.issuer.come_back(stream));
         result
     }

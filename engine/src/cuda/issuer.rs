@@ -155,7 +155,9 @@ impl Issuer {
             self.spare_events.extend(self.planner.retire(retired).flatten());
             idle &= retired == self.planner.last(stream);
         }
-        self.growth *= usize::from(!idle);
+        if idle {
+            self.growth = 0;
+        }
     }
 
     fn order(&mut self, after: &[Point]) -> Result<()> {

@@ -19,7 +19,7 @@ fn on_gpu(run: &Run<'_>, body: impl FnOnce(&mut Gpu<'_>) -> BodyResult) -> BodyR
     let (scheduled, cuda) = open(run.runtime, placement.device.into(), Settings::default())?;
     let (mut issuer, _bound) = (cuda.issuer.lock(), cuda.device.context().bind()?);
     issuer.timeline.check()?;
-    body(&mut Gpu { issuer: &mut issuer, scheduled })
+    body(&mut Gpu { issuer: &mut issuer, scheduled, runtime: run.runtime })
 }
 
 struct OnGpu;

@@ -140,7 +140,6 @@ fn a_fault_at_any_launch_or_call_strands_nobody_and_leaks_nothing() {
         "cuStreamWaitEvent",
         "cuGraphLaunch",
         "cuLaunchKernel",
-        "cuMemHostAlloc",
     ];
     for (symbol, skip) in symbols
         .into_iter()

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
-use varflow::Queue;
 use varflow::cuda::{self, DeviceBuffer};
+use varflow::{Queue, Var};
 
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
 
-fn allocated(queue: &Queue<'_>, bytes: usize) -> varflow::Var<DeviceBuffer> {
+fn allocated(queue: &Queue<'_>, bytes: usize) -> Var<DeviceBuffer> {
     let variable = queue.var(DeviceBuffer::default());
     queue.op("allocate").cuda(0).push(variable.write(), move |buffer, gpu| {
         *buffer = gpu.zeros(bytes)?;
@@ -77,23 +77,54 @@ fn running_out_fails_one_operation_and_leaks_nothing() {
     assert_eq!(stand_in.leaks(), [""; 0]);
 }
 
+/// Each result is a new variable, whose deletion has to wait for retirement.
+fn chain_of_copies(queue: &Queue<'_>, first: Var<DeviceBuffer>) -> Var<DeviceBuffer> {
+    (0..200).fold(first, |latest, _| {
+        let next = queue.var(DeviceBuffer::default());
+        queue.unnamed().cuda(0).push((latest.read(), next.write()), |(latest, next), gpu| {
+            *next = gpu.alloc(latest.len())?;
+            Ok(gpu.copy(latest, next)?)
+        });
+        next
+    })
+}
+
 #[test]
 fn pushing_ahead_does_not_run_out() {
     let stand_in = stand_in!();
     stand_in.limit_memory(MIB);
     for engine in engines() {
-        // Each result is a new variable, whose deletion has to wait for retirement.
-        let mut latest = allocated(&engine, MIB / 4);
-        for _ in 0..200 {
-            let next = engine.var(DeviceBuffer::default());
-            engine.unnamed().cuda(0).push((latest.read(), next.write()), |(latest, next), gpu| {
-                *next = gpu.alloc(latest.len())?;
-                Ok(gpu.copy(latest, next)?)
-            });
-            latest = next;
-        }
+        chain_of_copies(&engine, allocated(&engine, MIB / 4));
         engine.wait_all().unwrap();
     }
+}
+
+#[test]
+fn memory_is_freed_while_every_worker_is_busy() {
+    let stand_in = stand_in!();
+    stand_in.limit_memory(MIB);
+    let engine = varflow::ThreadedEngine::with_threads(1).unwrap();
+    let first = allocated(&engine, MIB / 4);
+    let start = crate::harness::hold(&engine, &first);
+    let last = chain_of_copies(&engine, first);
+    let release = crate::harness::occupy_workers(&engine);
+    start.complete(Ok(()));
+    let result = last.wait();
+    release.open();
+    result.unwrap();
+}
+
+#[test]
+fn the_cache_gives_way_to_a_cublas_workspace() {
+    let stand_in = stand_in!();
+    stand_in.limit_memory(33 * MIB);
+    let engine = threaded();
+    engine.unnamed().cuda(0).push((), |(), gpu| {
+        let (a, mut c) = (gpu.zeros(1)?, gpu.alloc(1)?);
+        gpu.alloc::<u8>(32 * MIB)?;
+        Ok(gpu.gemm(&cuda::Gemm::new(1, 1, 1), &a, &a, &mut c)?)
+    });
+    engine.wait_all().unwrap();
 }
 
 #[test]

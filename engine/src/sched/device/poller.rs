@@ -180,7 +180,12 @@ impl Executor<'_> {
         if let Some((lost, rest)) = lost {
             rest.into_iter().for_each(|flight| self.retire(flight, Some(&lost)));
         }
-        // Deletions run here, so that a device that is short of memory need not wait for a worker.
+        self.dispatch_and_delete();
+    }
+
+    /// For a device's threads. They run the deletions that they release, so that a device that is
+    /// short of memory need not wait for a worker.
+    pub(super) fn dispatch_and_delete(&mut self) {
         let is_deletion = |op: &mut Op| op.get().has(flag::DELETES);
         let deletions: Vec<_> = self.ending.released.extract_if(.., is_deletion).collect();
         self.publish();

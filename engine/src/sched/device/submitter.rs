@@ -168,7 +168,7 @@ impl Executor<'_> {
         } else {
             self.issue_one(device, granted, polled);
         }
-        self.dispatch_released();
+        if polled { self.dispatch_and_delete() } else { self.dispatch_released() }
     }
 
     fn issue_one(&mut self, device: &Device, granted: Granted, polled: bool) {
