@@ -3,6 +3,7 @@
 //! A model fails on a data race, a wrong value or a deadlock. Each explores every execution with up
 //! to its own number of preemptions; `VARFLOW_LOOM_DEPTH=N` allows `N` more.
 
+mod devices;
 mod ends;
 mod frames;
 mod variables;
