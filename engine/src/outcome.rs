@@ -59,8 +59,10 @@ fn lineage(op: OpRef<'_>) -> impl Iterator<Item = OpRef<'_>> {
 
 fn attribute(runtime: &Runtime, op: OpRef<'_>, cause: Cause) -> Error {
     // A replay's steps have positions in the same order as the replay itself.
+    // A wait has no position of its own, and shares that of the operation before it.
+    let position = |op: OpRef<'_>| op.position().saturating_sub(op.has(flag::WAIT).into());
     let placed = lineage(op).filter(|op| !op.has(flag::REPLAY));
-    let mut path: SmallVec<_> = placed.map(OpRef::position).collect();
+    let mut path: SmallVec<_> = placed.map(position).collect();
     path.reverse();
     let origin = Origin {
         engine: runtime.id,

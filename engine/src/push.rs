@@ -43,8 +43,8 @@ impl<'q, 's> Push<'q, 's> {
     }
 
     /// Among ready operations, larger priorities run first; the default is zero. It is best effort,
-    /// and never overrides a dependency. Above zero, an operation overtakes any backlog, and is
-    /// held only at twice the pending limit.
+    /// and never overrides a dependency. Above zero, an operation overtakes any backlog, and
+    /// passes the pending limit, by that limit or 32,768 operations, whichever is more.
     #[inline]
     pub fn priority(mut self, priority: i32) -> Self {
         self.spec.priority = Some(priority);

@@ -17,6 +17,7 @@ use crate::raw::unfinished::Unfinished;
 use crate::sched::backlog::{Backlog, ByPriority, OldestFirst};
 use crate::sched::crew::Crew;
 use crate::sched::device::Devices;
+use crate::sched::help::Relief;
 use crate::sched::idle::Idle;
 use crate::sched::ledger::Ledger;
 use crate::sched::pace::Tiny;
@@ -50,6 +51,7 @@ pub(crate) struct Runtime {
     pub(crate) spilled: CachePadded<Backlog<OldestFirst>>,
     pub(crate) board: CachePadded<Board>,
     pub(crate) idle: Idle,
+    pub(crate) relief: Relief,
     pub(crate) tiny: CachePadded<Tiny>,
     pub(crate) ledger: CachePadded<Ledger>,
 
@@ -86,6 +88,7 @@ impl Runtime {
             spilled: CachePadded::default(),
             board: CachePadded::default(),
             idle: Idle::new(),
+            relief: Relief::default(),
             ledger: CachePadded::default(),
             unreported: CachePadded::default(),
             failures_made: CachePadded::default(),

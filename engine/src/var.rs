@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::time::Duration;
@@ -288,9 +289,11 @@ impl<T> ReadVar<T> {
     ) -> Result<Arc<Answer<R>>> {
         let answer = Arc::new(Answer { result: Mutex::new(None), given: Gauge::default() });
         let reply = answer.clone();
+        let look = MayDangle(MaybeUninit::new(look));
         let body = move |run: &Run<'_>| {
             let node = run.op.tickets()[0].node();
             let result = catch_unwind(AssertUnwindSafe(move || {
+                let look = look.into_inner();
                 node.failure().map_or_else(|| Ok(look(node)), Err)
             }));
             *reply.result.lock() = Some(result);
@@ -333,6 +336,24 @@ impl<T> ReadVar<T> {
         // SAFETY: promised by the caller.
         let start = || Ok((unsafe { self.start_wait(site, Mode::TRY_READ, false, look) }? as _, 1));
         Pending::new(&self.handle.lane.runtime, start)
+    }
+}
+
+/// Hides a closure's borrows from the compiler, which would take them to be valid until the body
+/// that holds them returns. A waiter may free them as soon as it has its answer.
+struct MayDangle<F>(MaybeUninit<F>);
+
+impl<F> MayDangle<F> {
+    fn into_inner(self) -> F {
+        // SAFETY: it is always initialised, and is not dropped afterwards.
+        unsafe { ManuallyDrop::new(self).0.assume_init_read() }
+    }
+}
+
+impl<F> Drop for MayDangle<F> {
+    fn drop(&mut self) {
+        // SAFETY: it is always initialised.
+        unsafe { self.0.assume_init_drop() }
     }
 }
 

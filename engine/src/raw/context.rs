@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr::{NonNull, null};
 
-use super::op::{Header, OpRef};
+use super::op::{Header, OpRef, flag};
 use super::seat::Seated;
 use crate::runtime::Runtime;
 use crate::sync::thread_local;
@@ -17,6 +17,8 @@ pub(crate) struct Context<'a> {
     pub(crate) runtime: &'a Runtime,
     pub(crate) seat: Option<&'a Seated<'a>>,
     op: Cell<Option<NonNull<Header>>>,
+    /// What was current before.
+    outer: *const (),
 }
 
 impl<'a> Context<'a> {
@@ -26,8 +28,9 @@ impl<'a> Context<'a> {
         seat: Option<&'a Seated<'a>>,
         work: impl FnOnce(&Context<'a>) -> R,
     ) -> R {
-        let context = Context { runtime, seat, op: Cell::new(None) };
-        let outer = CURRENT.with(|current| current.replace((&raw const context).cast()));
+        let outer = CURRENT.with(Cell::get);
+        let context = Context { runtime, seat, op: Cell::new(None), outer };
+        CURRENT.with(|current| current.set((&raw const context).cast()));
         let unwinding = AbortOnUnwind;
         let result = work(&context);
         std::mem::forget(unwinding);
@@ -45,6 +48,25 @@ impl<'a> Context<'a> {
     #[inline]
     pub(crate) fn of<R>(runtime: &Runtime, look: impl FnOnce(Option<&Context<'_>>) -> R) -> R {
         Self::with(|context| look(context.filter(|context| std::ptr::eq(context.runtime, runtime))))
+    }
+
+    fn outer(&self) -> Option<&Context<'_>> {
+        // SAFETY: as in `with`.
+        unsafe { self.outer.cast::<Context<'_>>().as_ref() }
+    }
+
+    /// Whether this thread is working for `runtime`, perhaps beneath a call to another engine.
+    pub(crate) fn is_anywhere_in(runtime: &Runtime) -> bool {
+        Self::with(|context| {
+            let mut contexts = std::iter::successors(context, |context| context.outer());
+            contexts.any(|context| std::ptr::eq(context.runtime, runtime))
+        })
+    }
+
+    /// Whether this context was entered from a wait's closure.
+    pub(crate) fn is_within_wait(&self) -> bool {
+        self.outer()
+            .is_some_and(|outer| outer.with_op(|op| op.is_some_and(|op| op.has(flag::WAIT))))
     }
 
     #[inline]

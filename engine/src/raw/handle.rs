@@ -110,7 +110,8 @@ impl Handle {
                 handle.counts(&mut locked, |counts| counts.stamp = DELETED);
                 drop(locked);
                 // SAFETY: the variable has had no access, and will have none.
-                unsafe { handle.free_now() };
+                crate::error::contain(|| unsafe { (handle.drop_value)(node) });
+                lane.runtime.nodes.recycle(&[node]);
                 return Err(ErrorKind::Ended);
             }
             handle.counts(&mut locked, |counts| counts.member = frame.add_member(&handle));
@@ -216,14 +217,6 @@ impl Handle {
 
         locked.enqueue(draft.finish(), 0)
     }
-
-    /// # Safety
-    /// Every access has ended, and no other will follow.
-    unsafe fn free_now(&self) {
-        // SAFETY: that is as good as the last grant.
-        crate::error::contain(|| unsafe { (self.drop_value)(self.node) });
-        self.lane.runtime.nodes.recycle(&[self.node]);
-    }
 }
 
 impl Drop for Handle {
@@ -246,9 +239,11 @@ impl Drop for Handle {
                 frame.iter().for_each(|frame| frame.remove_member(member));
                 let done = self.node.done();
                 if !self.has_destructor && done.count() == pushed && !done.needs_attention() {
+                    // Under the lock, before a scope can end: it runs no user code.
+                    // SAFETY: every access has ended, and this was the last handle.
+                    unsafe { (self.drop_value)(self.node) };
                     drop(locked);
-                    // SAFETY: checked just now, and this was the last handle.
-                    return unsafe { self.free_now() };
+                    return self.lane.runtime.nodes.recycle(&[self.node]);
                 }
                 frame.as_ref().map(Stake::new)
             }

@@ -12,6 +12,7 @@ use super::order::{Locked, Order, Spec};
 use super::ticket::Mode;
 use crate::runtime::Runtime;
 use crate::sync::{Arc, SpinLock};
+use crate::tuning::PENDING_LIMIT;
 use crate::{BodyResult, ErrorKind, Result};
 
 /// An engine, a scope in it, or a nested sequence.
@@ -119,7 +120,7 @@ impl Lane {
                 return Err(ErrorKind::ShutDown.into());
             }
             // Urgent operations pass the limit, but a loop of them must not exhaust memory either.
-            let room = if urgent { room + runtime.limit } else { room };
+            let room = if urgent { room + runtime.limit.max(PENDING_LIMIT as u64) } else { room };
             let position = locked.order.position;
             if position < room || Context::is_active() {
                 return Ok(locked);

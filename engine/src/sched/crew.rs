@@ -125,7 +125,7 @@ impl Runtime {
         if self.check_process().is_err() {
             return;
         }
-        if Context::of(self, |context| context.is_some()) {
+        if Context::is_anywhere_in(self) {
             // This thread's own operation has to end first, so another must do the waiting. If
             // none can be had, the workers stay and go on running what is pushed.
             let runtime = self.shared();

@@ -53,7 +53,8 @@ impl<'a> Ending<'a> {
         if !self.owner.holds_only(op.owner()) || !self.group.holds_only(op.group()) {
             self.publish_frames();
         }
-        if self.ends >= self.runtime.ends_per_batch {
+        // Nobody who waits for an end waits for a wait's closure too.
+        if self.ends >= self.runtime.ends_per_batch || op.has(flag::WAIT) {
             self.publish();
         }
         self.enter_epoch(op.epoch());
@@ -161,6 +162,13 @@ impl<'a> Ending<'a> {
         if self.ends > 0 {
             self.runtime.ledger.publish(self.epoch, std::mem::take(&mut self.ends));
         }
+    }
+
+    /// For a pause between preparing for an operation and ending it.
+    pub(crate) fn publish_and_stay_in_epoch(&mut self) {
+        let epoch = self.epoch;
+        self.publish();
+        self.epoch = epoch;
     }
 
     /// Publishes everything, which may release operations.

@@ -115,17 +115,20 @@ impl Executor<'_> {
     #[inline(never)]
     fn dispatch_all(&mut self) {
         let mut batch = std::mem::take(&mut self.spare);
+        // One wait at a time runs here, after everything that others could be doing is theirs.
+        let mut wait = None;
         while !self.ending.released.is_empty() {
             std::mem::swap(&mut batch, &mut self.ending.released);
-            // Waits run here, so they come after the operations that others could be running.
-            let mut waits = smallvec::SmallVec::<[Granted; 2]>::new();
             let (runtime, granted) =
                 (self.runtime, batch.drain(..).filter_map(Self::park_or_grant));
             for granted in granted.filter_map(|granted| Self::divert(runtime, granted)) {
                 let op = granted.get();
-                if op.has(flag::WAIT) {
-                    waits.push(granted);
-                } else if self.successor.is_none()
+                let is_wait = op.has(flag::WAIT);
+                // Waits whose closures release each other would otherwise recurse.
+                if is_wait && wait.is_none() && !self.context.is_within_wait() {
+                    wait = Some(granted);
+                } else if !is_wait
+                    && self.successor.is_none()
                     && self.context.seat.is_some()
                     && op.priority() == 0
                 {
@@ -134,15 +137,15 @@ impl Executor<'_> {
                     self.queue(granted.into_op());
                 }
             }
-            waits.into_iter().for_each(|wait| self.run_wait(wait));
+            if wait.is_some() {
+                self.ending.publish_and_stay_in_epoch();
+            }
+            if let Some(wait) = wait.take_if(|_| self.ending.released.is_empty()) {
+                self.share_everything();
+                self.execute(wait, None);
+            }
         }
         self.spare = batch;
-    }
-
-    #[inline(never)]
-    fn run_wait(&mut self, wait: Granted) {
-        self.share_everything();
-        self.execute(wait, None);
     }
 
     pub(super) fn queue(&mut self, op: Op) {

@@ -11,8 +11,17 @@ use crate::raw::lane::PlacedWait;
 use crate::raw::op::{Op, OpRef};
 use crate::raw::seat::Seated;
 use crate::runtime::Runtime;
-use crate::sync::{SeqCst, fence, spin_until};
+use crate::sync::{AtomicU64, Relaxed, SeqCst, fence, spin_until};
 use crate::tuning::{LONG_NAP, NAP, POLL};
+
+/// With no workers, the pushers that are held at the limit. They take over from a draining thread,
+/// which could otherwise be kept at it for as long as they push. Fences order it.
+#[derive(Default)]
+pub(crate) struct Relief {
+    pushers: AtomicU64,
+    /// How many ends let them all go on.
+    ended: AtomicU64,
+}
 
 impl Runtime {
     /// Runs any operations while that helps, until `gauge` reaches `goal`; those that `beyond`
@@ -59,6 +68,25 @@ impl Runtime {
 
     /// Returns once at least `least` operations have ended.
     pub(crate) fn wait_for_room(&self, least: u64) {
+        if !self.idle.state().callers_run() {
+            return self.help_or_sleep_until_room(least);
+        }
+        self.relief.ended.fetch_max(least, Relaxed);
+        self.relief.pushers.fetch_add(1, Relaxed);
+        self.help_or_sleep_until_room(least);
+        self.relief.pushers.fetch_sub(1, Relaxed);
+        // Pairs with the fence in `drain`: that thread sees us gone, or we see its seat free.
+        fence(SeqCst);
+        self.drain();
+    }
+
+    /// Whether a pusher that was held at the limit is about to drain.
+    fn is_relieved(&self) -> bool {
+        self.relief.pushers.load(Relaxed) > 0
+            && self.ledger.ended.level() >= self.relief.ended.load(Relaxed)
+    }
+
+    fn help_or_sleep_until_room(&self, least: u64) {
         let ended = &self.ledger.ended;
         // Room for many pushes is worth a wake-up. The timer is for when that much never comes.
         let plenty = least + self.limit / 8;
@@ -141,10 +169,11 @@ impl Runtime {
     #[inline(never)]
     pub(crate) fn drain(&self) {
         let has_workers = || !self.idle.state().callers_run();
-        while !self.is_seated_here() && !has_workers() && self.has_work() {
+        let is_done = || has_workers() || self.is_relieved();
+        while !self.is_seated_here() && !is_done() && self.has_work() {
             let Some(seat) = self.take_seat() else { return };
             Shift::with(self, seat, |shift| {
-                shift.find().into_iter().for_each(|first| shift.run(first, |_| has_workers()))
+                shift.find().into_iter().for_each(|first| shift.run(first, |_| is_done()))
             });
             // As in `seat_was_returned`.
             fence(SeqCst);

@@ -1,7 +1,7 @@
 //! Making work available, finding out whether there is any, and getting a thread to it.
 
 use crate::raw::context::Context;
-use crate::raw::op::Op;
+use crate::raw::op::{Op, flag};
 use crate::raw::seat::{Seat, Seated};
 use crate::runtime::Runtime;
 use crate::sync::{SeqCst, fence};
@@ -13,6 +13,7 @@ impl Runtime {
     pub(crate) fn queue(&self, op: Op, seat: Option<&Seated<'_>>) {
         match (op.get().priority(), seat) {
             (1.., _) => self.urgent.push(op),
+            _ if op.get().has(flag::WAIT) => self.urgent.push(op),
             (..0, _) => self.lazy.push(op),
             (0, Some(seat)) => seat.push(op).unwrap_or_else(|op| self.spilled.push(op)),
             (0, None) => self.spilled.push(op),

@@ -129,3 +129,17 @@ fn a_bad_thread_count_is_an_error() {
         assert_eq!(ThreadedEngine::with_threads(threads).unwrap_err().kind(), ErrorKind::Setup);
     }
 }
+
+#[test]
+fn an_engine_can_be_dropped_beneath_another_engines_body() {
+    on_every_engine(|engine| {
+        let x = engine.var(0);
+        let held = hold(&engine, &x);
+        x.engine().push(x.write(), |x| {
+            varflow::NaiveEngine::new().push((), |()| drop(engine));
+            *x = 1;
+        });
+        held.complete(Ok(()));
+        assert_eq!(x.get().unwrap(), 1);
+    });
+}

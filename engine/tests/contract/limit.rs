@@ -22,11 +22,11 @@ fn at_the_limit_try_push_hands_the_body_back_and_some_calls_pass() {
         let so_far = x.get_async();
         let urgent =
             std::iter::repeat_with(|| engine.op("").priority(1).try_push(x.write(), |x| *x += 1));
-        assert_eq!(urgent.take_while(Result::is_ok).count(), 100);
+        assert_eq!(urgent.take_while(Result::is_ok).count(), 32_768);
         drop(doomed.0);
         held.complete(Ok(()));
         engine.push(x.write(), refused.body);
-        assert_eq!((so_far.wait().unwrap(), x.get().unwrap()), (99, 1_199));
+        assert_eq!((so_far.wait().unwrap(), x.get().unwrap()), (99, 1_099 + 32_768));
         engine.wait_all().unwrap();
         assert_eq!(doomed.1.count(), 1);
     });

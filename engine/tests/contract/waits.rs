@@ -157,3 +157,64 @@ fn inside_a_body_every_wait_is_an_error() {
         assert_eq!(x.with(|_| kinds.wait().unwrap_err().kind()).unwrap(), ErrorKind::InsideBody);
     });
 }
+
+#[test]
+fn a_waits_closure_holds_up_no_other_wait() {
+    on_parallel(|engine| {
+        let (x, y, group) = (engine.var(()), engine.var(()), engine.group());
+        let (written, finish) = (Gate::default(), Gate::default());
+        let gates = (written.clone(), finish.clone());
+        engine.op("write").group(&group).push((x.write(), y.write()), move |_| gates.0.wait());
+        let (slow, other) = (x.with_async(move |()| gates.1.wait()), y.wait_async());
+        engine.push(y.write(), |()| {});
+        written.open();
+        group.wait().unwrap();
+        other.wait().unwrap();
+        engine.wait_all_timeout(Duration::MAX).unwrap();
+        finish.open();
+        slow.wait().unwrap();
+    });
+}
+
+#[test]
+fn waits_that_release_each_other_do_not_recurse() {
+    on(&[1, 2], &varflow::Builder::new().stack_size(256 << 10), |engine| {
+        let variables: Vec<_> = (0..5_000).map(|_| engine.var(())).collect();
+        let first = hold(&engine, &variables[0]);
+        for pair in variables.windows(2) {
+            let next = hold(&engine, &pair[1]);
+            drop(pair[0].with_async(move |()| next.complete(Ok(()))));
+        }
+        first.complete(Ok(()));
+        variables[4_999].wait().unwrap();
+    });
+}
+
+#[test]
+fn a_failure_reported_by_a_waits_closure_reaches_wait_all() {
+    on_every_engine(|engine| {
+        let x = engine.var(());
+        engine.push(x.write(), |()| {});
+        x.with(|()| drop(varflow::current::report("no"))).unwrap();
+        assert_eq!(blamed(engine.wait_all()), ["wait"]);
+    });
+}
+
+#[test]
+fn a_faster_pusher_does_not_keep_another_thread_running_its_bodies() {
+    on(&[0], &varflow::Builder::new().pending_limit(16), |engine| {
+        let (enough, started) = (AtomicBool::new(false), Gate::default());
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                started.wait();
+                while !enough.load(SeqCst) {
+                    engine.push((), |()| thread::sleep(MOMENT / 20));
+                }
+            });
+            let gate = started.clone();
+            engine.push((), move |()| (gate.open(), thread::sleep(MOMENT)).1);
+            engine.wait_all().unwrap();
+            enough.store(true, SeqCst);
+        });
+    });
+}
