@@ -42,6 +42,11 @@ fn plain(engine: &Queue<'static>, width: usize, count: usize) -> String {
     per_operation(engine, count, || round_robin(engine, &variables, count))
 }
 
+fn traced(engine: &Queue<'static>) -> String {
+    engine.start_tracing();
+    plain(engine, 16, OPERATIONS)
+}
+
 fn pushers(count: usize) -> String {
     let engine = engine();
     let variables = variables(&engine, 16 * count);
@@ -226,6 +231,8 @@ fn main() {
         ("4 pushers", || pushers(4)),
         ("8 pushers", || pushers(8)),
         ("naive engine", || plain(&NaiveEngine::new(), 16, OPERATIONS)),
+        ("1 pusher, traced", || traced(&engine())),
+        ("naive engine, traced", || traced(&NaiveEngine::new())),
         ("32 workers", || plain(&ThreadedEngine::with_threads(32).unwrap(), 16, OPERATIONS)),
         ("a million live variables", || plain(&engine(), 1_000_000, 1_000_000)),
         ("50 variables", fifty_variables),

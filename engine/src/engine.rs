@@ -211,7 +211,9 @@ impl Builder {
     }
 
     fn queue(&self, threads: Option<usize>) -> Queue<'static> {
-        Queue::new(Lane::new(Runtime::new(threads, self.pending_limit, self.stack_size), None))
+        let runtime = Runtime::new(threads, self.pending_limit, self.stack_size);
+        crate::trace::environment::adopt(&runtime);
+        Queue::new(Lane::new(runtime, None))
     }
 }
 

@@ -28,6 +28,7 @@
 //! | await, or wait with a time-out | [`Pending`], [`StallReport`] |
 //! | push the same work often | [`Operator`], [`Recording`] |
 //! | split a loop inside a body | [`parallel`] |
+//! | see what ran where, and when | [`trace`] |
 //! | run on a GPU | `cuda`, behind the feature of that name |
 
 pub mod access;
@@ -35,6 +36,7 @@ pub mod access;
 pub mod cuda;
 pub mod current;
 pub mod parallel;
+pub mod trace;
 
 mod completion;
 mod engine;

@@ -66,7 +66,7 @@ fn attribute(runtime: &Runtime, op: OpRef<'_>, cause: Cause) -> Error {
     path.reverse();
     let origin = Origin {
         engine: runtime.id,
-        name: op.name(),
+        name: op.name().cloned(),
         site: op.site(),
         place: (path, runtime.failures_made.fetch_add(1, Relaxed)),
         returned: AtomicU64::new(0),

@@ -22,6 +22,7 @@ use crate::sched::idle::Idle;
 use crate::sched::ledger::Ledger;
 use crate::sched::pace::Tiny;
 use crate::sync::{Arc, AtomicBool, AtomicU64, Relaxed, SpinLock, Weak};
+use crate::trace::recorder::Recorder;
 use crate::tuning::{BATCH, MAIN_RING};
 use crate::{Error, ErrorKind};
 
@@ -38,6 +39,7 @@ pub(crate) struct Runtime {
     /// Best effort, so it publishes nothing.
     shut_down: AtomicBool,
 
+    pub(crate) recorder: Recorder,
     pub(crate) crew: Crew,
     pub(crate) seats: Box<[Seat]>,
 
@@ -79,6 +81,7 @@ impl Runtime {
             this: this.clone(),
             shut_down: AtomicBool::new(false),
             tiny: CachePadded::default(),
+            recorder: Recorder::new(seats),
             crew: Crew::new(naive, stack_size),
             seats: (0..seats).map(Seat::new).collect(),
             order: SpinLock::new(Order::main(&nodes, naive)).into(),

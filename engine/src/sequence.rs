@@ -58,7 +58,8 @@ impl<'n, 's> Sequence<'n, 's> {
     #[track_caller]
     pub fn fail(self, error: impl Into<BoxError>) {
         let error = error.into();
-        let name = crate::current::with_op(|current| current.and_then(|(_, op)| op.name()));
+        let name =
+            crate::current::with_op(|current| current.and_then(|(_, op)| op.name().cloned()));
         crate::Push::new(&self.queue, name).push_fallible((), |()| Err(error));
     }
 }

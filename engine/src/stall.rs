@@ -1,5 +1,6 @@
 //! A snapshot of what is running and what waits for it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
@@ -77,7 +78,7 @@ pub struct HeldVariable {
 
 impl OperationLabel {
     pub(crate) fn of(op: OpRef<'_>) -> Self {
-        Self { name: op.name().map(String::from), location: op.site() }
+        Self { name: op.name().map(Cow::to_string), location: op.site() }
     }
 }
 

@@ -140,3 +140,22 @@ fn idle_workers_stay_asleep_even_while_a_body_sleeps() {
         }
     });
 }
+
+#[test]
+fn the_environment_traces_every_engine_dropped_or_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("trace.json");
+    let text = stderr(in_child(&[("VARFLOW_TRACE", file.to_str().unwrap())], || {
+        NaiveEngine::new().op("dropped").push((), |()| {});
+        let engine = ThreadedEngine::new().unwrap();
+        engine.op("forgotten").push((), |()| {});
+        engine.wait_all().unwrap();
+        std::mem::forget(engine);
+    }));
+    for (file, name) in [("trace.json", "dropped"), ("trace.2.json", "forgotten")] {
+        let json = std::fs::read(folder.path().join(file)).unwrap();
+        let json: serde_json::Value = serde_json::from_slice(&json).unwrap();
+        assert!(json["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == name));
+        assert!(text.contains(file) && text.contains(name), "{text}");
+    }
+}

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::op::{Header, OpRef};
 use crate::gauge::Gauge;
 use crate::sync::{Arc, AtomicBool, AtomicU64, Relaxed, SpinLock};
+use crate::trace::recorder;
 
 #[derive(Default)]
 pub(crate) struct Board {
@@ -83,7 +84,7 @@ impl Board {
     pub(crate) fn help(&self, Share(offer): Share, context: &Context<'_>) {
         // SAFETY: `share` keeps borrowing both until we have left.
         let (op, work) = unsafe { (OpRef::from_raw(offer.op), offer.work.as_ref()) };
-        context.running(op, work);
+        context.running(op, || recorder::help(context, op, work));
         self.withdraw(&offer);
         offer.left.add(1);
     }

@@ -159,7 +159,9 @@ impl Frame {
             }
             Role::Parent(op) => (!self.is_nested() || self.close(runtime)).then(|| {
                 runtime.unfinished.remove(&self);
-                (Spent(Op(op)), self.failures.take_all().earliest())
+                let op = Op(op);
+                runtime.recorder.note_end(op.get());
+                (Spent(op), self.failures.take_all().earliest())
             }),
         }
     }

@@ -30,6 +30,8 @@ pub(crate) struct Node {
     rare: SpinLock<Option<Box<Rare>>>,
     /// Ordered by `done`, like the value.
     holds_value: AtomicBool,
+    /// How many variables have had this node. Only traces read it, so models need not explore it.
+    tenants: std::sync::atomic::AtomicU32,
     storage: UnsafeCell<Storage>,
 }
 
@@ -82,6 +84,7 @@ impl Node {
             version: AtomicU64::new(0),
             rare: SpinLock::default(),
             holds_value: AtomicBool::new(false),
+            tenants: 0.into(),
             storage: UnsafeCell::new(Storage(MaybeUninit::uninit())),
         }
     }
@@ -94,6 +97,13 @@ impl Node {
     #[inline]
     pub(crate) fn version(&self) -> u64 {
         self.version.load(Acquire)
+    }
+
+    /// Tells the variable from others, those that had this node before it included.
+    pub(crate) fn variable_id(&self) -> u64 {
+        let index = (std::ptr::from_ref(self).addr() / align_of::<Self>()) as u64;
+        // Addresses leave the upper bits free.
+        index ^ u64::from(self.tenants.load(Relaxed)).reverse_bits()
     }
 
     /// Only the one granted writer calls this, so it needs no read-modify-write.
@@ -240,6 +250,7 @@ impl NodePool {
         }
         node.holds_value.store(true, Relaxed);
         node.version.store(0, Relaxed);
+        node.tenants.store(node.tenants.load(Relaxed).wrapping_add(1), Relaxed);
         node
     }
 

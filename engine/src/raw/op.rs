@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::num::NonZero;
 use std::panic::Location;
 use std::ptr::NonNull;
 
@@ -49,6 +50,8 @@ pub(crate) struct Extras {
     pub(crate) group: Option<Stake>,
     pub(crate) priority: i32,
     pub(crate) placement: Option<Placement>,
+    /// Present if the operation is traced.
+    pub(crate) pushed_at: Option<NonZero<u64>>,
 }
 
 /// Everything in a record but its tickets and its closure.
@@ -372,17 +375,28 @@ impl<'a> OpRef<'a> {
         self.extras()?.group.as_deref()
     }
 
+    #[inline]
+    pub(crate) fn pushed_at(self) -> Option<NonZero<u64>> {
+        self.extras()?.pushed_at
+    }
+
+    #[inline]
+    pub(crate) fn is_traced(self) -> bool {
+        self.pushed_at().is_some()
+    }
+
     /// Valid only until the operation advances its variables, which may delete its template.
-    pub(crate) fn name(self) -> Option<Cow<'static, str>> {
+    pub(crate) fn name(self) -> Option<&'a Cow<'static, str>> {
         if self.has(flag::WAIT | flag::DELETES) {
-            return Some(if self.has(flag::WAIT) { "wait" } else { "drop" }.into());
+            static NAMES: [Cow<'_, str>; 2] = [Cow::Borrowed("drop"), Cow::Borrowed("wait")];
+            return Some(&NAMES[usize::from(self.has(flag::WAIT))]);
         }
-        self.extras().and_then(|extras| extras.name.clone()).or_else(|| {
+        self.extras().and_then(|extras| extras.name.as_ref()).or_else(|| {
             // SAFETY: the flag says what the closure is; it is `Copy`, so consuming left it intact.
             let template = self
                 .has(flag::REUSED)
                 .then(|| unsafe { self.closure().cast::<Reused>().read().template.as_ref() });
-            template?.name.clone()
+            template?.name.as_ref()
         })
     }
 

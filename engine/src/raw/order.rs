@@ -1,6 +1,7 @@
 //! A push order: the state behind the lock that makes a push one indivisible step.
 
 use std::borrow::Cow;
+use std::num::NonZero;
 use std::panic::Location;
 
 use super::arena::Bump;
@@ -13,7 +14,7 @@ use super::ticket::{Mode, Ticket};
 use crate::ErrorKind;
 use crate::runtime::Runtime;
 use crate::sched::device::Placement;
-use crate::sync::{Arc, SpinGuard};
+use crate::sync::{Arc, SpinGuard, now};
 
 /// The engine has one, and so has each nested sequence.
 pub(crate) struct Order {
@@ -28,6 +29,8 @@ pub(crate) struct Order {
     uses_ring: bool,
     /// Whether children inherit a priority or a group.
     inherits: bool,
+    /// Whether operations note when they were pushed, and so are traced.
+    pub(crate) is_traced: bool,
     /// The last access set that was checked; even.
     stamp: u64,
     /// The stamp of the last operation in the ring, if that came from a single push.
@@ -46,6 +49,7 @@ impl Order {
             flags: flag::COUNTED,
             uses_ring: !naive,
             inherits: false,
+            is_traced: false,
             stamp: 0,
             newest: 0,
             baton: naive.then(|| nodes.allocate(())).map(|node| (node, node.done().count())),
@@ -60,6 +64,7 @@ impl Order {
             flags: if parent.has(flag::UNSKIPPABLE) { flag::UNSKIPPABLE } else { 0 },
             uses_ring: false,
             inherits: parent.priority() != 0 || parent.group().is_some(),
+            is_traced: runtime.recorder.is_on(),
             ..Self::main(&runtime.nodes, runtime.naive)
         }
     }
@@ -137,7 +142,7 @@ impl<'a> Locked<'a> {
             || priority.is_some()
             || group.is_some()
             || placement.is_some()
-            || self.order.inherits
+            || self.order.inherits | self.order.is_traced
         {
             // SAFETY: `owner` keeps the frame unfinished.
             unsafe { Self::extras(self.lane, name, priority, group, placement) }
@@ -169,8 +174,16 @@ impl<'a> Locked<'a> {
         let parent = lane.frame.as_ref().and_then(|frame| unsafe { frame.parent_op() });
         let priority = priority.or(parent.map(OpRef::priority)).unwrap_or(0);
         let group = group.map(Stake::new).or_else(|| parent?.extras()?.group.clone());
-        (name.is_some() || priority != 0 || group.is_some() || placement.is_some())
-            .then_some(Extras { placement, name, group, priority })
+        let pushed_at = lane.runtime.recorder.is_on().then(now).and_then(NonZero::new);
+        let has_settings =
+            name.is_some() || priority != 0 || group.is_some() || placement.is_some();
+        (has_settings || pushed_at.is_some()).then_some(Extras {
+            placement,
+            name,
+            group,
+            priority,
+            pushed_at,
+        })
     }
 
     /// Gives a user's operation its place.

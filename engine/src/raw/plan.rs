@@ -155,7 +155,11 @@ impl Plan {
     /// the whole replay, starts at once, and reads the keeper until they have ended.
     pub(crate) fn replay(&self, lane: &Lane, spec: Spec<'_>, at_limit: AtLimit) -> Result<()> {
         let runtime = &*lane.runtime;
-        let is_plain = spec.priority.is_none() && spec.group.is_none() && spec.flags == 0;
+        // A walk's steps have no room for settings, or for what tracing needs.
+        let is_plain = spec.priority.is_none()
+            && spec.group.is_none()
+            && spec.flags == 0
+            && !runtime.recorder.is_on();
         let turn = self
             .turn
             .as_ref()

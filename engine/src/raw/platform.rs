@@ -1,4 +1,4 @@
-//! What the standard library does not offer: prefetching, and noticing a fork.
+//! What the standard library does not offer: prefetching, acting at exit, and noticing a fork.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -19,6 +19,15 @@ pub(crate) fn prefetch_for_write<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
+    }
+}
+
+/// Calls `handler` when the process exits normally, on Unix.
+pub(crate) fn at_exit(_handler: extern "C" fn()) {
+    // SAFETY: the handler is a safe function, which cannot unwind.
+    #[cfg(unix)]
+    unsafe {
+        libc::atexit(_handler);
     }
 }
 

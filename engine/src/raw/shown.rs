@@ -25,7 +25,7 @@ impl Shown {
         since: u64,
     ) -> Result<Spent, Box<Aftermath>> {
         *self.0.lock() = Some((granted.get().0, since));
-        let result = granted.consume(context, false);
+        let result = granted.consume_traceably(context, false);
         *self.0.lock() = None;
         result
     }

@@ -30,6 +30,10 @@ impl Mode {
         self.0 & (Self::EXCLUSIVE | Self::HIDDEN) == Self::EXCLUSIVE
     }
 
+    pub(crate) fn is_hidden(self) -> bool {
+        self.0 & Self::HIDDEN != 0
+    }
+
     pub(crate) fn ignores_failure(self) -> bool {
         self.0 & Self::TOLERANT != 0
     }

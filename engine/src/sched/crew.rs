@@ -136,6 +136,7 @@ impl Runtime {
         while self.settle() < self.order.lock().position {}
         self.dismiss(true);
         self.print_unreported();
+        crate::trace::environment::release(self);
     }
 
     fn work(&self, index: usize) {

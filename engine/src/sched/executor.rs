@@ -212,7 +212,7 @@ impl Executor<'_> {
 
     pub(super) fn execute(&mut self, granted: Granted, skipped: Option<Error>) {
         let attention = granted.attention;
-        match granted.consume(self.context, skipped.is_some()) {
+        match granted.consume_traceably(self.context, skipped.is_some()) {
             Ok(spent) => self.ending.end(spent, attention, skipped),
             Err(aftermath) => self.conclude(aftermath, skipped),
         }

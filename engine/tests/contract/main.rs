@@ -14,4 +14,5 @@ mod reuse;
 mod scheduling;
 mod scopes;
 mod stalls;
+mod tracing;
 mod waits;

@@ -1,6 +1,7 @@
 //! Streams are ordered by the waits that they need, and by no others.
 
 use varflow::cuda::{PinnedBuffer, Statistics};
+use varflow::trace::Track;
 use varflow::{NaiveEngine, Queue};
 
 use crate::random::Program;
@@ -23,6 +24,22 @@ fn a_chain_of_10000_kernels_never_waits() {
     ];
     assert_eq!(calls.map(|symbol| stand_in.calls(symbol)), [0, 10_000, 10_001, 1, 1]);
     assert_eq!(fetch(&engine, 0, &x).unwrap(), 10_000);
+}
+
+#[test]
+fn a_trace_has_a_track_for_each_stream_in_use() {
+    let _driver = any_driver();
+    for engine in engines() {
+        let x = filled(&engine, 0, 0);
+        engine.start_tracing();
+        (0..5).for_each(|_| push_increment(&engine, &x));
+        engine.wait_all().unwrap();
+        let trace = engine.stop_tracing();
+        assert_eq!(trace.summary().critical_path, [0, 1, 2, 3, 4]);
+        assert_eq!(trace.slices.len(), 5);
+        assert!(trace.slices.iter().all(|slice| matches!(slice.track, Track::Stream(0, _))));
+        assert!(trace.slices.is_sorted_by(|first, second| first.ended <= second.started));
+    }
 }
 
 #[test]

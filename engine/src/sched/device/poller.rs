@@ -195,7 +195,10 @@ impl Executor<'_> {
         }
     }
 
-    fn retire(&mut self, Flight { ops, mark, receipt, .. }: Flight, lost: Option<&DeviceLost>) {
+    fn retire(&mut self, Flight { ops, mark, receipt, since }: Flight, lost: Option<&DeviceLost>) {
+        for op in &ops {
+            self.runtime.recorder.note_retirement(op.get(), mark.device, mark.point.stream, since);
+        }
         contain(|| drop(receipt));
         let report = |op: &Op| {
             let error =

@@ -183,6 +183,7 @@ impl Executor<'_> {
         }
         let op = spent.0.get();
         let lost = receipt.wait().err().map(|cause| device.lose(cause, [op].into_iter()));
+        self.runtime.recorder.note_retirement(op, device.number, point.stream, since);
         drop(turn);
         contain(|| drop(receipt));
         let fault =
