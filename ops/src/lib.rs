@@ -11,3 +11,5 @@ pub mod tensor;
 pub mod files;
 
 pub mod net;
+
+pub mod drawing;

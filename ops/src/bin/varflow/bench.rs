@@ -45,7 +45,7 @@ impl Bench {
     pub fn execute(self) -> Result {
         let session = Session::open(&self.setup)?;
         time_runs(&session, self.warmup)?;
-        let mut times = time_runs(&session, self.iters.get())?;
+        let mut times = session.traced(|| time_runs(&session, self.iters.get()))?;
         times.sort_by(f64::total_cmp);
         let count = times.len();
         let median = times[(count - 1) / 2].midpoint(times[count / 2]);

@@ -1,11 +1,17 @@
-//! The `varflow` command: runs and times Caffe2 nets.
+//! The `varflow` command: runs, times, describes and draws Caffe2 nets.
 
 mod bench;
+mod graph;
+mod inspect;
+mod outline;
 mod run;
 mod session;
+mod sources;
 
 use std::error::Error;
+use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -18,6 +24,9 @@ Examples:
   varflow run predict_net.pb --init init_net.pb --input data=image.npy
   varflow run train.pbtxt --init init.pb --inputs batch.npz --iters 1000 --save state.npz
   varflow bench predict_net.pb --init init_net.pb --inputs batch.npz --threads 2
+  varflow run predict_net.pb --init init_net.pb --inputs batch.npz --trace trace.json
+  varflow inspect predict_net.pb --init init_net.pb
+  varflow graph predict_net.pb --output net.svg
 
 The exit status is 1 for bad input and 2 for bad usage.";
 
@@ -37,12 +46,20 @@ enum Command {
     /// Times a net
     #[command(after_help = EXAMPLES)]
     Bench(bench::Bench),
+    /// Tells what a net needs and gives, what it is made of, and what is not supported
+    #[command(after_help = EXAMPLES)]
+    Inspect(inspect::Inspect),
+    /// Draws a net with its parts, or the operations of a trace
+    #[command(after_help = EXAMPLES)]
+    Graph(graph::Graph),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
+        Command::Graph(command) => command.execute(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -57,4 +74,8 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn about(path: &Path, problem: impl Display) -> Box<dyn Error> {
+    format!("{}: {problem}", path.display()).into()
 }

@@ -24,22 +24,25 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result {
         let session = Session::open(&self.setup)?;
-        let started = Instant::now();
-        let mut progress = None;
-        for done in 1..=self.iters {
-            session.run()?;
-            if done < self.iters && started.elapsed() > PATIENCE {
-                progress.get_or_insert_with(|| progress_bar(self.iters)).set_position(done);
-            }
-        }
-        drop(progress);
-
+        session.traced(|| self.iterate(&session))?;
         let results = session.finish()?;
         if self.setup.output.is_none() {
             let mut out = io::stdout().lock();
             for (name, array) in results {
                 writeln!(out, "{name}: {}", array.ty())?;
                 with_element!(array.dtype(), T => writeln!(out, "{}", array.view::<T>()?))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn iterate(&self, session: &Session) -> Result {
+        let started = Instant::now();
+        let mut progress = None;
+        for done in 1..=self.iters {
+            session.run()?;
+            if done < self.iters && started.elapsed() > PATIENCE {
+                progress.get_or_insert_with(|| progress_bar(self.iters)).set_position(done);
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use prost::Message;
 
-use super::proto::NetDef;
+use super::proto::{Argument, NetDef};
 use crate::files::{self, Content, FileError, Problem};
 
 /// The largest net file that is read, which is protobuf's own limit.
@@ -73,6 +73,19 @@ impl NetDef {
     /// Writes the net in binary. An existing file is replaced only on success.
     pub fn save_binary(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         save(path.as_ref(), &self.to_binary())
+    }
+}
+
+impl Argument {
+    /// If this is a recurrent operator's step net held as a string, makes it a net argument.
+    pub fn parse_step_net(&mut self) -> Result<(), Problem> {
+        if matches!(self.name(), "step_net" | "backward_step_net") {
+            if !self.s().is_empty() {
+                self.n = Some(Box::new(NetDef::read(self.s())?));
+            }
+            self.s = None;
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::NET_OPERATORS;
-use crate::net::proto::Argument;
 use crate::net::{NetDef, NetError};
 use crate::operators::Registry;
 
@@ -57,8 +56,11 @@ impl Survey {
                 _ => _ = self.unsupported.insert(op_type.to_owned()),
             }
             for argument in &mut op.arg {
-                parse_step_net(argument).map_err(|problem| {
-                    NetError::Invalid(format!("operator {index} ({op_type}): {problem}"))
+                argument.parse_step_net().map_err(|problem| {
+                    let name = argument.name();
+                    NetError::Invalid(format!(
+                        "operator {index} ({op_type}): in argument `{name}`, {problem}"
+                    ))
                 })?;
                 if let Some(subnet) = &mut argument.n {
                     self.visit(subnet, registry, depth + 1)?;
@@ -81,16 +83,4 @@ impl Survey {
             }
         }
     }
-}
-
-fn parse_step_net(argument: &mut Argument) -> Result<(), String> {
-    if matches!(argument.name(), "step_net" | "backward_step_net")
-        && let Some(text) = argument.s.take().filter(|text| !text.is_empty())
-    {
-        let parsed = NetDef::read(&*text);
-        let net =
-            parsed.map_err(|problem| format!("in argument `{}`, {problem}", argument.name()))?;
-        argument.n = Some(Box::new(net));
-    }
-    Ok(())
 }

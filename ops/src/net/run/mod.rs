@@ -12,10 +12,11 @@ mod record;
 pub(super) use record::{Recorded, Variables};
 use varflow::access::{TryRead, TryWrite, Values};
 use varflow::cuda::Gpu;
-use varflow::{List, Var};
+use varflow::{List, Var, trace};
 
 use self::context::Context;
 use self::frame::Frame;
+use super::OperatorInfo;
 use super::plan::Part;
 use super::program::Slot;
 use crate::array::Blob;
@@ -81,6 +82,14 @@ fn run_plain<T: Holder>(
 ) {
     let _timer = context.time_part(part);
     with_frame(part, &mut views, |frame| {
-        part.tasks.iter().for_each(|task| frame.run(task, context, gpu.as_deref_mut()))
+        let is_traced = trace::is_on();
+        for task in &part.tasks {
+            let mut run = || frame.run(task, context, gpu.as_deref_mut());
+            let OperatorInfo { op_type, outputs, .. } = &*task.instruction.origin;
+            match is_traced {
+                true => trace::span(op_type, outputs.first().map_or("", String::as_str), run),
+                false => run(),
+            }
+        }
     });
 }
