@@ -12,7 +12,7 @@ use super::command::{Command, Packed};
 use super::driver::Route;
 use super::graph::{Line, Script};
 use super::issuer::Issuer;
-use super::memory::Lease;
+use super::memory::{Block, Lease};
 use super::{
     Device, DeviceBuffer, DeviceSlice, DeviceSliceMut, Error, Gemm, Launch, Module, PinnedBuffer,
     Result,
@@ -84,13 +84,22 @@ impl Gpu<'_> {
     }
 
     fn lease(&mut self, size: usize) -> Result<Lease> {
-        let scripted = self.issuer.script().and_then(|script| script.next_block());
+        let script = self.issuer.script().map(|script| (script.identity(), script.next_block()));
+        let Some((identity, scripted)) = script else { return self.lease_any(size, |_| true) };
+        // Were two scripts to share a block, it would depend on timing whether each finds it free.
+        let lease = match scripted.and_then(|id| self.device().pool().take_again(size, id)) {
+            Some(lease) => lease,
+            None => self.lease_any(size, |block| !block.is_spoken_for(&identity))?,
+        };
+        lease.iter().for_each(|block| *block.script.lock() = identity.clone());
+        Ok(lease)
+    }
+
+    /// Takes a block that is not `preferred` only if memory is short.
+    fn lease_any(&mut self, size: usize, preferred: impl Fn(&Block) -> bool) -> Result<Lease> {
         let (issuer, device) = (&*self.issuer, self.device());
-        let scripted = scripted.and_then(|id| device.pool().take_again(size, id));
         // With fewer blocks than streams, sharing one would make independent work take turns.
-        if let Some(lease) =
-            scripted.or_else(|| self.cached(size, device.settings().compute_streams))
-        {
+        if let Some(lease) = self.cached(size, device.settings().compute_streams, preferred) {
             return Ok(lease);
         }
         let pool = device.pool().clone();
@@ -127,15 +136,20 @@ impl Gpu<'_> {
         }
     }
 
-    fn cached(&self, size: usize, plenty: usize) -> Option<Lease> {
-        self.device().pool().take_cached(size, plenty, |mark| self.issuer.follows(mark))
+    fn cached(
+        &self,
+        size: usize,
+        plenty: usize,
+        eligible: impl Fn(&Block) -> bool,
+    ) -> Option<Lease> {
+        self.device().pool().take_cached((size, plenty), eligible, |mark| self.issuer.follows(mark))
     }
 
     fn cached_after_retirement(&mut self, size: usize) -> Option<Lease> {
-        self.cached(size, 1).or_else(|| {
+        self.cached(size, 1, |_| true).or_else(|| {
             self.scheduled.wait_for_retirement();
             self.issuer.growth = 0;
-            self.cached(size, 1)
+            self.cached(size, 1, |_| true)
         })
     }
 

@@ -8,7 +8,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::blas::Blas;
 use super::command::{Command, Target};
@@ -40,6 +40,7 @@ pub(super) enum Line {
 #[derive(Default)]
 pub(super) struct Script {
     lines: Vec<Line>,
+    identity: Arc<()>,
     /// Once tried; `Some(None)` if there is to be no graph of these lines.
     graph: Option<Option<Arc<Graph>>>,
     /// How many lines this replay has repeated, unless it has departed from them.
@@ -52,6 +53,11 @@ pub(super) struct Script {
 }
 
 impl Script {
+    /// Tells this script from others for as long as it lives.
+    pub(super) fn identity(&self) -> Weak<()> {
+        Arc::downgrade(&self.identity)
+    }
+
     pub(super) fn rewind(&mut self) {
         self.repeated = Some(0);
         self.inlets = std::mem::take(&mut self.used_inlets);

@@ -307,9 +307,9 @@ impl Issued {
         if self.timeline.has_retired(self.point) {
             return Ok(true);
         }
-        let answer = self.timeline.check().and_then(|()| {
-            self.timeline.vital(question(self.event.as_ref().expect("the device is not lost")))
-        });
+        // Work may have been issued since the fault, so a known one drains the streams too.
+        let event = || self.event.as_ref().expect("the device is not lost");
+        let answer = self.timeline.vital(self.timeline.check().and_then(|()| question(event())));
         if answer == Ok(true) {
             self.timeline.retire(&self.clock);
         }

@@ -29,6 +29,8 @@ pub(super) struct Block {
     pub(super) marks: Mutex<Marks<Arc<Timeline>>>,
     pub(super) allocation: Allocation,
     home: Weak<Pool>,
+    /// The last script that was given it, and so will ask for it again.
+    pub(super) script: Mutex<Weak<()>>,
 }
 
 impl Block {
@@ -46,13 +48,19 @@ impl Block {
         self.home.as_ptr() == Arc::as_ptr(pool)
     }
 
+    /// Whether a script other than this one counts on finding the block free.
+    pub(super) fn is_spoken_for(&self, script: &Weak<()>) -> bool {
+        let other = self.script.lock();
+        other.strong_count() > 0 && !other.ptr_eq(script)
+    }
+
     fn all_uses(&self, condition: impl Fn(&Use) -> bool) -> bool {
         self.marks.lock().conflicts(true).all(|mark| is_over(mark) || condition(mark))
     }
 }
 
 pub(super) fn is_over(mark: &Use) -> bool {
-    mark.device.has_retired(mark.point) || mark.device.check().is_err()
+    mark.device.has_retired(mark.point)
 }
 
 impl Drop for Block {
@@ -141,19 +149,20 @@ impl Pool {
         self.take(size, |blocks| blocks.iter().rposition(|block| block.id == id))
     }
 
-    /// A block whose every use is over or `harmless`; or else, if at least `plenty` are free, the
-    /// one that has been so longest. Its next user waits for what is left.
+    /// An `eligible` block whose every use is over or `harmless`; or else, if at least `plenty` are
+    /// free, the one that has been so longest. Its next user waits for what is left.
     pub(super) fn take_cached(
         &self,
-        size: usize,
-        plenty: usize,
+        (size, plenty): (usize, usize),
+        eligible: impl Fn(&Block) -> bool,
         harmless: impl Fn(&Use) -> bool,
     ) -> Option<Lease> {
         /// The newest are likely to be on the same stream, and the oldest to have retired.
         const NEWEST: usize = 8;
         self.take(size, |blocks| {
-            let oldest = (!blocks.is_empty()).then_some(0);
-            let mut likely = (0..blocks.len()).rev().take(NEWEST).chain(oldest);
+            let candidates = || (0..blocks.len()).filter(|&index| eligible(&blocks[index]));
+            let oldest = candidates().next();
+            let mut likely = candidates().rev().take(NEWEST).chain(oldest);
             let ready = likely.find(|&index| blocks[index].all_uses(&harmless));
             ready.or(oldest.filter(|_| blocks.len() >= plenty))
         })
@@ -165,7 +174,8 @@ impl Pool {
         let allocation = Allocation::new(&self.context, self.space, size)?;
         self.reserved.fetch_add(size, Relaxed);
         let (id, home) = (BLOCKS.fetch_add(1, Relaxed), Arc::downgrade(self));
-        Ok(Lease(Some(Box::new(Block { id, marks: Mutex::default(), allocation, home }))))
+        let (marks, script) = Default::default();
+        Ok(Lease(Some(Box::new(Block { id, marks, allocation, home, script }))))
     }
 
     /// Gives the free blocks back to the driver, once their work has finished.
@@ -181,8 +191,8 @@ impl Pool {
             return Ok(Lease::default());
         }
         let full = self.cached_bytes() > PINNED_BYTES;
-        if let Some(lease) = self.take_cached(size, if full { 1 } else { PINNED_BLOCKS }, |_| false)
-        {
+        let plenty = if full { 1 } else { PINNED_BLOCKS };
+        if let Some(lease) = self.take_cached((size, plenty), |_| true, |_| false) {
             return Ok(lease);
         }
         if full {

@@ -97,6 +97,27 @@ fn a_graph_is_used_exactly_while_the_work_repeats() {
 }
 
 #[test]
+fn one_graph_does_not_take_the_temporaries_of_another() {
+    let _driver = any_driver();
+    let engine = threaded();
+    let (x, held) = (filled(&engine, 0, 1), engine.var(Buffer::default()));
+    let uses = engine.unnamed().cuda(0).operator(x.write(), |x, gpu| {
+        let zeros = gpu.zeros(LEN)?;
+        Ok(mix(gpu, &zeros, x, 0)?)
+    });
+    let holds = engine.unnamed().cuda(0).operator(held.write(), |held, gpu| {
+        *held = gpu.zeros(LEN)?;
+        Ok(())
+    });
+    let [uses, holds] = [uses, holds].map(|step| engine.record([&step]).unwrap());
+    for recording in [&uses, &holds, &uses] {
+        engine.replay(recording);
+        engine.wait_all().unwrap();
+    }
+    assert_eq!(graph_launches(&engine), 1);
+}
+
+#[test]
 fn a_graph_keeps_branches_apart_and_holds_products() {
     let _driver = any_driver();
     let engine = threaded();
