@@ -22,6 +22,14 @@ pub fn threads() -> usize {
     with_op(|current| current.map_or(1, |(runtime, _)| runtime.seats.len()))
 }
 
+/// Whether some thread of the budget has no body to run just now. If none has, a short loop is
+/// better left whole: it would be over before help came.
+pub fn has_spare_thread() -> bool {
+    with_op(|current| {
+        current.is_some_and(|(runtime, _)| runtime.seats.iter().any(|seat| !seat.is_running()))
+    })
+}
+
 /// Calls `body` once for each item. Threads take items one at a time, so each should be worth a
 /// few microseconds.
 ///

@@ -48,6 +48,11 @@ impl Seat {
         self.public.occupied.load(Relaxed)
     }
 
+    /// A hint.
+    pub(crate) fn is_running(&self) -> bool {
+        !self.running.load(Relaxed).is_null()
+    }
+
     #[inline]
     pub(crate) fn take(&self) -> Option<Seated<'_>> {
         // Looking first only spares the cache line, and a model need not explore it.

@@ -7,6 +7,8 @@ use varflow::parallel;
 
 /// The least work worth handing to another thread, in cycles: about two microseconds.
 const LEAST_CYCLES: usize = 6000;
+/// The least work worth cutting up for a thread that is busy now, in case it ends soon.
+const LEAST_CYCLES_WHEN_BUSY: usize = 20 * LEAST_CYCLES;
 /// Enough parts that a thread which falls behind holds the others up only briefly.
 const PARTS_PER_THREAD: usize = 16;
 
@@ -22,6 +24,7 @@ pub fn parts_for(cycles: usize) -> usize {
     }
     match parallel::threads() {
         1 => 1,
+        _ if cycles < LEAST_CYCLES_WHEN_BUSY && !parallel::has_spare_thread() => 1,
         threads => (cycles / LEAST_CYCLES).min(threads * PARTS_PER_THREAD),
     }
 }

@@ -4,11 +4,14 @@
 //! matrices, filters in any layout, and the patches of a convolution, none of which is ever built.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use smallvec::SmallVec;
 
 /// Three window dimensions, and the batch or the channels.
 const MOST_DIMS: usize = 4;
+/// The offsets that a table holds without allocating.
+const INLINE: usize = 512;
 
 /// The offsets of a matrix's rows, or of its columns.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +58,7 @@ impl Axis {
 /// Part of an [`Axis`], written out.
 #[derive(Default)]
 pub struct Offsets {
-    values: SmallVec<[usize; 512]>,
+    values: SmallVec<[usize; INLINE]>,
     /// No value is greater.
     bound: usize,
 }
@@ -68,7 +71,7 @@ impl Offsets {
         self.bound = axis.last_offset;
         let (inner_len, step) = axis.dims[0];
         if inner_len == axis.len {
-            return self.values.extend(range.map(|index| index * step));
+            return self.extend(range.start * step, step, range.len());
         }
         let mut index = [0; MOST_DIMS];
         let mut rest = range.start;
@@ -78,7 +81,7 @@ impl Offsets {
         while self.values.len() < range.len() {
             let start: usize = index.iter().zip(axis.dims).map(|(index, dim)| index * dim.1).sum();
             let count = (inner_len - index[0]).min(range.len() - self.values.len());
-            self.values.extend((0..count).map(|i| start + i * step));
+            self.extend(start, step, count);
             index[0] = 0;
             for (index, (len, _)) in index.iter_mut().zip(axis.dims).skip(1) {
                 *index += 1;
@@ -87,6 +90,23 @@ impl Offsets {
                 }
                 *index = 0;
             }
+        }
+    }
+
+    /// Copies and then scales, since `SmallVec`'s own `extend` does not vectorise.
+    #[inline]
+    fn extend(&mut self, mut start: usize, step: usize, mut count: usize) {
+        static COUNTING: LazyLock<[usize; INLINE]> = LazyLock::new(|| std::array::from_fn(|at| at));
+        while count > 0 {
+            let (before, added) = (self.values.len(), count.min(INLINE));
+            self.values.extend_from_slice(&COUNTING[..added]);
+            let values = self.values[before..].iter_mut();
+            match (start, step) {
+                (0, 1) => {}
+                (_, 1) => values.for_each(|value| *value += start),
+                _ => values.for_each(|value| *value = start + *value * step),
+            }
+            (start, count) = (start.wrapping_add(added.wrapping_mul(step)), count - added);
         }
     }
 

@@ -8,6 +8,8 @@ mod scatter;
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 pub use self::reduce::{Reduction, reduce};
 pub use self::scatter::scatter;
 use super::scratch::count;
@@ -38,7 +40,9 @@ impl Span {
         let taps_before = |position: usize| {
             let distance =
                 position.saturating_add_signed(self.pad).saturating_sub(stop * self.stride);
-            distance.div_ceil(self.dilation).min(self.kernel)
+            // Division is slow, and nearly every window is dense.
+            if self.dilation == 1 { distance } else { distance.div_ceil(self.dilation) }
+                .min(self.kernel)
         };
         taps_before(0)..taps_before(self.input)
     }
@@ -122,18 +126,22 @@ impl Window {
         self.0.iter().all(|span| same(span) && span.kernel == 1 && span.stride == 1)
     }
 
-    /// The input lines under an output line, each with the first tap that lies on it. Lines count
-    /// through the whole batch.
-    pub fn lines_under(&self, output_line: usize) -> impl Iterator<Item = (usize, usize)> {
-        let [deep, down, across] = self.0;
+    /// Lists the input lines under an output line, each with the first tap that lies on it. Lines
+    /// count through the whole batch.
+    pub fn lines_under(&self, output_line: usize, lines: &mut Lines) {
+        let [deep, down, across] = &self.0;
         let (image, line) = (output_line / self.output_lines(), output_line % self.output_lines());
         let (z, y) = (line / down.output, line % down.output);
-        deep.taps_inside(z).flat_map(move |z_tap| {
+        lines.clear();
+        for z_tap in deep.taps_inside(z) {
             let plane = image * deep.input + deep.position(z, z_tap);
-            down.taps_inside(y).map(move |y_tap| {
+            for y_tap in down.taps_inside(y) {
                 let line = plane * down.input + down.position(y, y_tap);
-                (line, (z_tap * down.kernel + y_tap) * across.kernel)
-            })
-        })
+                lines.push((line, (z_tap * down.kernel + y_tap) * across.kernel));
+            }
+        }
     }
 }
+
+/// What [`Window::lines_under`] lists.
+pub type Lines = SmallVec<[(usize, usize); 16]>;

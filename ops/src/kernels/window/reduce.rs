@@ -10,7 +10,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use smallvec::SmallVec;
 
-use super::Window;
+use super::{Lines, Window};
 use crate::kernels::block::Block;
 use crate::kernels::cuts::{Cuts, shifted};
 use crate::kernels::scratch::{Allocated, count};
@@ -39,20 +39,19 @@ pub fn reduce(window: &Window, how: Reduction<'_>, input: &[f32], mut out: Block
     let runs = across.runs();
     let cycles = count([out.rows(), simd::vectors(channels), window.taps() + 2]);
     out.for_rows(Cuts::for_work(out.rows(), across.output, cycles), |rows, mut out| {
-        let mut lines = SmallVec::<[_; 16]>::new();
+        let mut lines = Lines::new();
         let mut taps = SmallVec::<[_; 64]>::new();
         for first_row in (0..rows.len()).step_by(across.output) {
             let line = (rows.start + first_row) / across.output;
-            lines.clear();
-            lines.extend(window.lines_under(line));
+            window.lines_under(line, &mut lines);
             for run in &runs {
                 taps.clear();
                 for (input_line, first_tap) in &lines {
-                    taps.extend(run.taps.clone().map(|tap| {
+                    for tap in run.taps.clone() {
                         let pixel =
                             input_line * across.input + across.position(run.stops.start, tap);
-                        (pixel * channels, (first_tap + tap) * channels)
-                    }));
+                        taps.push((pixel * channels, (first_tap + tap) * channels));
+                    }
                 }
                 let sliding = run.taps.len() == SLIDING_TAPS && across.stride == across.dilation;
                 let stops = Stops { input, taps: &taps, step: across.stride * channels, sliding };

@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
-use super::{Run, Window};
+use super::{Lines, Run, Window};
 use crate::kernels::block::Block;
 use crate::kernels::cuts::{Cuts, shifted};
 use crate::kernels::scratch::{Allocated, count};
@@ -59,9 +57,9 @@ impl Window {
         together: bool,
         mut visit: impl FnMut(usize, &Sweep),
     ) {
-        let (across, runs) = (self.across(), self.across().runs());
+        let (across, runs, mut lines) = (self.across(), self.across().runs(), Lines::new());
         for output_line in output_lines {
-            let lines: SmallVec<[_; 16]> = self.lines_under(output_line).collect();
+            self.lines_under(output_line, &mut lines);
             for &(line, first_tap) in lines.iter().filter(|under| input_lines.contains(&under.0)) {
                 for Run { stops, taps } in &runs {
                     // Only the first tap of a row of adjacent ones needs a sweep of its own.
