@@ -4,4 +4,5 @@
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/model.md")]
 #[doc = include_str!("../docs/failures.md")]
+#[doc = include_str!("../docs/profiling.md")]
 struct Manual;

@@ -36,7 +36,7 @@ pub struct Summary {
 pub struct NameTotal {
     /// The name.
     pub name: Arc<str>,
-    /// How many there were.
+    /// How many there were. A span with its operation's name is not counted again.
     pub count: usize,
     /// Their time on all tracks together, less that of the spans inside them.
     pub work: Duration,
@@ -84,7 +84,8 @@ impl Trace {
             total.waited += operation.started.saturating_sub(operation.ready);
         }
         for span in self.slices.iter().filter(|slice| slice.kind == SliceKind::Span) {
-            names.entry(&span.name).or_default().count += 1;
+            let is_counted = span.name == self.operations[span.operation].name;
+            names.entry(&span.name).or_default().count += usize::from(!is_counted);
         }
         let workers = (0..self.threads).map(|index| (Track::Worker(index as u16), Duration::ZERO));
         let mut busy: BTreeMap<_, _> = workers.collect();

@@ -1,20 +1,16 @@
 //! Graphviz's DOT language.
 
-use super::{Arrow, Drawing, Line};
+use super::{Arrow, Drawing, Line, escape};
 
 impl Drawing {
     /// The graph in Graphviz's DOT language, at any size.
     pub fn to_dot(&self) -> String {
         let mut dot = String::from("digraph {\n");
-        dot += "  node [shape=box, style=\"filled,rounded\", fontname=monospace, fontsize=11];\n";
+        dot += "  node [shape=plain, fontname=monospace, fontsize=11];\n";
         for (index, text_box) in self.boxes.iter().enumerate() {
-            let lines =
-                text_box.lines.iter().map(|Line { title, note }| format!("{title}  {note}"));
-            // Graphviz limits the length of one string, and joins several at a `+`.
-            let label: Vec<_> =
-                text_box.kind.heading().into_iter().chain(lines).map(quote).collect();
-            let (label, colour) = (label.join(" + "), text_box.kind.colour());
-            dot += &format!("  n{index} [label={label}, fillcolor=\"{colour}\"];\n");
+            dot += &format!("  n{index} [label=<<table cellborder=\"0\" cellspacing=\"0\">\n");
+            dot.extend(text_box.lines.iter().map(row));
+            dot += "  </table>>];\n";
         }
         for Arrow { from, to, is_dashed } in &self.arrows {
             let style = if *is_dashed { " [style=dashed]" } else { "" };
@@ -24,10 +20,11 @@ impl Drawing {
     }
 }
 
-/// One left-aligned line of a label, where Graphviz also expands entities.
-fn quote(line: String) -> String {
-    format!(
-        "\"{}\\l\"",
-        line.trim_end().replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
-    )
+fn row(line: &Line) -> String {
+    let cell = |text: String| {
+        // Graphviz expands backslashes even here, and takes `]` for the end of a section.
+        let text = escape(&text).replace('\\', "\\\\").replace(']', "&#93;");
+        format!(r#"<td align="left" bgcolor="{}">{text}</td>"#, line.kind.colour())
+    };
+    format!("    <tr>{}</tr>\n", line.cells().map(cell).concat())
 }

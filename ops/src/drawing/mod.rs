@@ -1,7 +1,7 @@
 //! Pictures of nets, and of the operations in a trace, as SVG or Graphviz's DOT.
 //!
-//! Operations that follow each other without a branch share a box. A net's boxes are coloured by
-//! part. A dashed arrow orders two operations without passing a value.
+//! Operations that follow each other without a branch share a box. A net's operators are coloured
+//! by part. A dashed arrow orders two operations without passing a value.
 //!
 //! ```
 //! use varflow_ops::drawing::Drawing;
@@ -23,6 +23,7 @@ mod svg;
 mod trace;
 
 use std::io::Write;
+use std::mem::discriminant;
 use std::path::Path;
 
 use crate::files::{self, FileError, Problem};
@@ -38,13 +39,13 @@ pub struct Drawing {
 /// One operation, or one input.
 #[derive(Clone, Debug)]
 struct Line {
+    kind: Kind,
     title: String,
     note: String,
 }
 
 #[derive(Clone, Debug)]
 struct TextBox {
-    kind: Kind,
     lines: Vec<Line>,
 }
 
@@ -65,7 +66,7 @@ struct Arrow {
 
 impl Drawing {
     /// Puts unbranched runs of one kind into boxes. Each arrow leads to a later node.
-    fn of_nodes(nodes: Vec<(Kind, Line)>, mut arrows: Vec<Arrow>) -> Self {
+    fn of_nodes(nodes: Vec<Line>, mut arrows: Vec<Arrow>) -> Self {
         arrows.sort_unstable();
         arrows.dedup_by_key(|arrow| (arrow.from, arrow.to));
         let (mut leaving, mut entering) = (vec![0; nodes.len()], vec![vec![]; nodes.len()]);
@@ -74,13 +75,16 @@ impl Drawing {
             entering[arrow.to].push(*arrow);
         }
         let (mut boxes, mut box_of) = (Vec::<TextBox>::new(), Vec::<usize>::new());
-        for ((kind, line), entering) in nodes.into_iter().zip(entering) {
+        for (line, entering) in nodes.into_iter().zip(entering) {
             let joined = match entering[..] {
                 [Arrow { from, is_dashed: false, .. }] if leaving[from] == 1 => Some(box_of[from]),
                 _ => None,
             };
-            let index = joined.filter(|&index| boxes[index].kind == kind).unwrap_or_else(|| {
-                boxes.push(TextBox { kind, lines: Vec::new() });
+            let is_alike = |index: &usize| {
+                discriminant(&boxes[*index].lines[0].kind) == discriminant(&line.kind)
+            };
+            let index = joined.filter(is_alike).unwrap_or_else(|| {
+                boxes.push(TextBox { lines: Vec::new() });
                 boxes.len() - 1
             });
             boxes[index].lines.push(line);
@@ -107,9 +111,21 @@ impl Drawing {
 }
 
 impl Line {
-    fn new(title: &str, note: &str) -> Self {
-        Self { title: legible(title), note: legible(note) }
+    fn new(kind: Kind, title: &str, note: &str) -> Self {
+        Self { kind, title: legible(title), note: legible(note) }
     }
+
+    /// Its title, its note and its part.
+    fn cells(&self) -> [String; 3] {
+        let part =
+            if let Kind::Part(index) = self.kind { format!("part {index}") } else { "".into() };
+        [self.title.clone(), self.note.clone(), part]
+    }
+}
+
+/// Text as XML holds it, in SVG and in Graphviz's tables.
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 /// Spells out what neither format can hold or show, and leaves the middle out of a long name.
@@ -129,10 +145,6 @@ fn legible(text: &str) -> String {
 }
 
 impl Kind {
-    fn heading(self) -> Option<String> {
-        if let Self::Part(index) = self { Some(format!("part {index}")) } else { None }
-    }
-
     fn colour(self) -> &'static str {
         const PARTS: [&str; 7] =
             ["#dbeafe", "#dcfce7", "#fef3c7", "#ede9fe", "#ffedd5", "#cffafe", "#fce7f3"];

@@ -13,7 +13,7 @@ impl Drawing {
         let mut nodes = Vec::new();
         for name in shown_inputs {
             writers.insert(name, nodes.len());
-            nodes.push((Kind::Input, Line::new(name, "")));
+            nodes.push(Line::new(Kind::Input, name, ""));
         }
 
         let first = nodes.len();
@@ -22,7 +22,7 @@ impl Drawing {
         for (index, info) in net.nodes().iter().enumerate() {
             let to = first + index;
             let output = info.outputs.first().map_or("", String::as_str);
-            nodes.push((Kind::Operation, Line::new(&info.op_type, output)));
+            nodes.push(Line::new(Kind::Operation, &info.op_type, output));
             // One operator can be several nodes, of which the first reads and the last writes.
             let sources = match previous.replace(info) == Some(info) {
                 true => vec![to - 1],
@@ -40,7 +40,7 @@ impl Drawing {
             writers.extend(info.outputs.iter().map(|name| (&**name, to)));
         }
         for (part, members) in net.parts().into_iter().enumerate() {
-            members.into_iter().for_each(|member| nodes[first + member].0 = Kind::Part(part));
+            members.into_iter().for_each(|member| nodes[first + member].kind = Kind::Part(part));
         }
         Self::of_nodes(nodes, arrows)
     }

@@ -1,22 +1,23 @@
 //! Scalable vector graphics.
 
 use super::layout::{Layout, Point};
-use super::{Drawing, TextBox};
+use super::{Drawing, TextBox, escape};
 use crate::files::Problem;
 
 /// Of the 11-pixel monospaced font, with a little to spare.
 const COLUMN: f64 = 6.7;
-const LINE: f64 = 14.0;
+const LINE: f64 = 17.0;
+const BASELINE: f64 = 12.5;
 const PADDING: f64 = 6.0;
 
 const HEAD: &str = r##"<style>
 text { font: 11px "DejaVu Sans Mono", Menlo, Consolas, monospace; fill: #111827; white-space: pre }
-.note { fill: #4b5563 } .heading { fill: #6b7280; font-size: 9px }
-rect { stroke: #6b7280 } .arrow { fill: none; stroke: #4b5563; marker-end: url(#tip) }
+.note { fill: #4b5563 } .part { fill: #6b7280 } .frame { fill: none; stroke: #6b7280 }
+ .arrow { fill: none; stroke: #4b5563; marker-end: url(#tip) }
 </style>
 <marker id="tip" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="7" markerHeight="7" orient="90">
 <path d="M0 0L6 3L0 6z" fill="#4b5563"/></marker>
-<rect width="100%" height="100%" fill="white" style="stroke: none"/>
+<rect width="100%" height="100%" fill="white"/>
 "##;
 
 impl Drawing {
@@ -51,39 +52,38 @@ fn path(route: &[(Point, f64)]) -> String {
 }
 
 impl TextBox {
-    /// The widths of its titles and of its notes.
-    fn columns(&self) -> [f64; 2] {
-        let widths = self.lines.iter().map(|line| [&line.title, &line.note].map(|it| width(it)));
-        let [titles, notes] = widths.fold([0.0_f64; 2], |[a, b], [c, d]| [a.max(c), b.max(d)]);
-        [if notes > 0.0 { titles + COLUMN } else { titles }, notes]
+    /// Where each of its columns starts, and where the last ends.
+    fn columns(&self) -> [f64; 4] {
+        let mut edges = [PADDING; 4];
+        for column in 0..3 {
+            let widest =
+                self.lines.iter().map(|line| width(&line.cells()[column])).fold(0.0, f64::max);
+            edges[column + 1] = edges[column] + if widest > 0.0 { widest + PADDING } else { 0.0 };
+        }
+        edges
     }
 
     fn size(&self) -> Point {
-        let heading = self.kind.heading();
-        let text = self.columns().iter().sum::<f64>().max(heading.as_deref().map_or(0.0, width));
-        let lines = self.lines.len() + usize::from(heading.is_some());
-        Point { x: text + 2.0 * PADDING, y: lines as f64 * LINE + PADDING }
+        Point { x: self.columns()[3], y: self.lines.len() as f64 * LINE }
     }
 
     fn to_svg(&self, top: Point) -> String {
-        let (Point { x: width, y: height }, colour) = (self.size(), self.kind.colour());
-        let (left, [titles, _]) = (top.x - width / 2.0, self.columns());
-        let mut svg = format!("<g transform=\"translate({left:.0} {:.0})\">", top.y);
-        svg +=
-            &format!(r#"<rect width="{width:.0}" height="{height:.0}" rx="5" fill="{colour}"/>"#);
-        let mut baselines = (1..).map(|line| f64::from(line) * LINE);
-        let mut write = |class: &str, x: f64, y: f64, text: &str| {
-            let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-            svg += &format!("\n<text{class} x=\"{:.0}\" y=\"{y:.0}\">{text}</text>", x + PADDING);
-        };
-        for (heading, y) in self.kind.heading().iter().zip(&mut baselines) {
-            write(r#" class="heading""#, 0.0, y - 2.0, heading);
+        let (Point { x: width, y: height }, columns) = (self.size(), self.columns());
+        let mut svg =
+            format!("<g transform=\"translate({:.0} {:.0})\">", top.x - width / 2.0, top.y);
+        for (line, y) in self.lines.iter().zip((0..).map(|row| f64::from(row) * LINE)) {
+            let (colour, baseline) = (line.kind.colour(), y + BASELINE);
+            svg += &format!(
+                "\n<rect y=\"{y}\" width=\"{width:.0}\" height=\"{LINE}\" fill=\"{colour}\"/>"
+            );
+            for ((cell, class), x) in
+                line.cells().iter().zip(["title", "note", "part"]).zip(columns)
+            {
+                let cell = escape(cell);
+                svg += &format!(r#"<text class="{class}" x="{x:.0}" y="{baseline}">{cell}</text>"#);
+            }
         }
-        for (line, y) in self.lines.iter().zip(baselines) {
-            write("", 0.0, y, &line.title);
-            write(r#" class="note""#, titles, y, &line.note);
-        }
-        svg + "</g>\n"
+        svg + &format!("\n<rect class=\"frame\" width=\"{width:.0}\" height=\"{height}\"/></g>\n")
     }
 }
 

@@ -40,7 +40,7 @@ fn names_stay_text() {
     let svg = drawing.to_svg().unwrap();
     assert!(svg.contains(r#">&lt;/text&gt;&lt;a b="c"&gt;&amp;lt;\N\n\u{0}名</text>"#), "{svg}");
     let dot = drawing.to_dot();
-    assert!(dot.contains(r#""Relu  </text><a b=\"c\">&amp;lt;\\N\\n\\u{0}名\l""#), "{dot}");
+    assert!(dot.contains(r#">&lt;/text&gt;&lt;a b="c"&gt;&amp;lt;\\N\\n\\u{0}名</td>"#), "{dot}");
 }
 
 #[test]

@@ -101,7 +101,7 @@ impl Drawing {
                 }));
             }
             let kind = if ran { Kind::Operation } else { Kind::Failed };
-            nodes.push((kind, Line::new(name, &format!("{took:.1?}"))));
+            nodes.push(Line::new(kind, name, &format!("{took:.1?}")));
             stand_ins.push(vec![to]);
         }
         Self::of_nodes(nodes, arrows)

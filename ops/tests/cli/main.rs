@@ -1,5 +1,7 @@
 //! The `varflow` command, as a user runs it.
 
+mod seeing;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -40,9 +42,9 @@ impl Folder {
     }
 
     /// Runs a command line, which may start with `NAME=value`, and checks its exit status. Returns
-    /// what it printed: to standard output on success, and to standard error otherwise.
+    /// its standard output and its standard error.
     #[track_caller]
-    fn varflow(&self, line: &str, status: i32) -> String {
+    fn execute(&self, line: &str, status: i32) -> (String, String) {
         let mut words = line.split(' ').peekable();
         let setting =
             words.next_if(|word| word.contains('=')).and_then(|word| word.split_once('='));
@@ -51,8 +53,15 @@ impl Folder {
         let output = command.output().unwrap();
         let errors = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(status), "{line}: {errors}");
+        (String::from_utf8(output.stdout).unwrap(), errors)
+    }
+
+    /// Returns the standard output of a quiet success, or the standard error of a failure.
+    #[track_caller]
+    fn varflow(&self, line: &str, status: i32) -> String {
+        let (printed, errors) = self.execute(line, status);
         assert!(status != 0 || errors.is_empty(), "{line}: {errors}");
-        if status == 0 { String::from_utf8(output.stdout).unwrap() } else { errors }
+        if status == 0 { printed } else { errors }
     }
 }
 

@@ -109,6 +109,10 @@ impl Survey {
             LEARNT.contains(&role) && (role != "weights" || index == 0)
         });
         self.learnt.extend(learnt.map(|(_, (_, name))| name.clone()));
+        // Nets converted from Caffe scale and shift their channels this way.
+        if ["broadcast", "axis"].iter().all(|name| op.arg.iter().any(|it| it.name() == *name)) {
+            self.learnt.extend(op.input.get(1).cloned());
+        }
     }
 
     fn note_unsupported(&mut self, op: &mut OperatorDef) {

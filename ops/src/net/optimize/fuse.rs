@@ -110,10 +110,10 @@ fn join(earlier: &Earlier, next: &Instruction) -> Option<Merged> {
             parts.push(None);
         }
     }
-    (!absorbed.is_empty()).then(|| {
-        let action = Action::Op(Join::op(concat, label(next), axis, parts));
-        (Instruction { action, inputs, ..next.clone() }, absorbed)
-    })
+    // The time goes to the products, so that is where a profile should show it.
+    let origin = Arc::clone(&earlier.instructions[*absorbed.iter().min()?].as_ref()?.origin);
+    let action = Action::Op(Join::op(concat, label(next), axis, parts));
+    Some((Instruction { action, inputs, origin, ..next.clone() }, absorbed))
 }
 
 fn deal(earlier: &Earlier, next: &Instruction) -> Option<Merged> {
