@@ -7,6 +7,9 @@ use super::matmul::{Axis, Matrix, copy};
 use super::scratch::Allocated;
 use super::shuffles::interleave;
 
+/// Shorter runs are copied one element at a time.
+const SHORT_RUN: usize = 8;
+
 /// Where each row, or each column, of an output comes from.
 pub struct Sources {
     /// The size of the input.
@@ -28,27 +31,34 @@ pub fn remap(
     let runs: Vec<_> =
         cols.positions.chunk_by(follows).map(|run| (run[0], run.len() * pixel)).collect();
     let (line_in, line_out) = (cols.input * pixel, cols.positions.len() * pixel);
+    // Enlarging a plane gives runs that are not worth a call each.
+    let one_by_one = pixel == 1 && line_out < SHORT_RUN * runs.len();
     let cuts = Cuts::for_work(out.len() / line_out, 1, out.len() / 2);
     Block::new(out, line_out).for_rows(cuts, |lines, mut out| {
-        for (line, mut out) in lines.zip(out.contiguous().chunks_mut(line_out)) {
+        let mut last: Option<(usize, &[f32])> = None;
+        for (line, out) in lines.zip(out.contiguous().chunks_mut(line_out)) {
             let (plane, row) = (line / rows.positions.len(), line % rows.positions.len());
-            let Some(row) = rows.positions[row] else {
+            let Some(source) = rows.positions[row].map(|row| plane * rows.input + row) else {
                 out.fill(constant);
                 continue;
             };
-            let input = &input[(plane * rows.input + row) * line_in..][..line_in];
-            for &(start, len) in &runs {
-                let run = out.split_off_mut(..len).expect("the runs make up a line");
-                match (start, run) {
-                    (None, run) => run.fill(constant),
-                    // Enlarging a plane gives the shortest runs, which are not worth a call.
-                    (Some(start), [only]) => *only = input[start],
-                    (Some(start), [a, b]) => {
-                        (*a, *b) = (input[start * pixel], input[start * pixel + 1])
+            let input = &input[source * line_in..][..line_in];
+            if let Some((_, same)) = last.filter(|last| last.0 == source) {
+                out.copy_from_slice(same);
+            } else if one_by_one {
+                let values = cols.positions.iter().map(|at| at.map_or(constant, |at| input[at]));
+                out.iter_mut().zip(values).for_each(|(place, value)| *place = value);
+            } else {
+                let mut rest = &mut *out;
+                for &(start, len) in &runs {
+                    let run = rest.split_off_mut(..len).expect("the runs make up a line");
+                    match start {
+                        Some(start) => run.copy_from_slice(&input[start * pixel..][..len]),
+                        None => run.fill(constant),
                     }
-                    (Some(start), run) => run.copy_from_slice(&input[start * pixel..][..len]),
                 }
             }
+            last = Some((source, out));
         }
         Ok(())
     })

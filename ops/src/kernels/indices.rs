@@ -3,11 +3,16 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
+use varflow::parallel;
 
 use super::block::CACHE_LINE;
 use super::copy::BYTES_PER_WORK;
+use super::cuts::parts_for;
 use super::simd::{self, with_isa};
-use super::split::{for_elements, for_rows};
+use super::split::{for_chunks_of, for_elements, for_rows};
+
+/// The bytes of a row that takes much longer to update than to skip.
+const WIDE_ROW: usize = 128;
 
 /// Integers of either width. Telling them apart costs a predictable branch for each row.
 #[derive(Clone, Copy)]
@@ -110,22 +115,39 @@ impl Selection<'_> {
 
     /// Calls `body` on each row of `values`, in order, with its chosen row of each of `tables`,
     /// which is empty if the table is.
-    pub fn for_each_row<T, const N: usize>(
+    pub fn for_each_row<T: Send + Sync, const N: usize>(
         self,
         (values, width): (&[T], usize),
-        mut tables: [&mut [T]; N],
-        mut body: impl FnMut(&[T], [&mut [T]; N]),
+        tables: [&mut [T]; N],
+        body: impl Fn(&[T], [&mut [T]; N]) + Sync,
     ) {
-        let mut ahead = self.starting_at(0).take(values.len() / width).skip(LOOK_AHEAD / 2);
-        for (values, row) in values.chunks(width).zip(self.starting_at(0)) {
-            let span = |row: usize| row * width..(row + 1) * width;
-            if let Some(next) = ahead.next() {
-                tables.iter().filter_map(|table| table.get(span(next))).for_each(prefetch);
+        let (entries, rows) = (values.len() / width, tables[0].len() / width);
+        let update_share = |first: usize, mut tables: [&mut [T]; N]| {
+            let len = tables[0].len();
+            let own = || {
+                let starts = self.starting_at(0).map(move |row| (row * width).wrapping_sub(first));
+                values.chunks(width).zip(starts).filter(move |(_, start)| *start < len)
+            };
+            let mut ahead = own().skip(LOOK_AHEAD / 2);
+            for (values, start) in own() {
+                if let Some((_, next)) = ahead.next() {
+                    tables
+                        .iter()
+                        .filter_map(|table| table.get(next..next + width))
+                        .for_each(prefetch);
+                }
+                let span = start..start + width;
+                body(
+                    values,
+                    tables.each_mut().map(|table| table.get_mut(span.clone()).unwrap_or_default()),
+                );
             }
-            body(
-                values,
-                tables.each_mut().map(|table| table.get_mut(span(row)).unwrap_or_default()),
-            );
+        };
+        // Each share of the rows goes through all the indices, which pays only for wide rows.
+        let work = if width * size_of::<T>() >= WIDE_ROW { entries * width * N } else { 0 };
+        match parts_for(work / 4).min(parallel::threads()) {
+            1 => update_share(0, tables),
+            shares => for_chunks_of(tables, rows.div_ceil(shares) * width, &update_share),
         }
     }
 }

@@ -9,6 +9,8 @@
 use std::arch::x86_64::*;
 
 use super::block::Block;
+#[cfg(target_arch = "x86_64")]
+use super::block::CACHE_LINE;
 use super::simd::InstructionSet;
 
 /// The floats in a register.
@@ -62,10 +64,13 @@ fn steps(len: usize) -> impl Iterator<Item = usize> {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
 unsafe fn transpose_squares(values: &[f32], cols: &[usize], target: &mut Block<'_>) {
-    for row in steps(target.rows()) {
+    let rows = target.rows();
+    // A source's cache line is used up at once: the next columns may lie in the same cache set.
+    for first in (0..rows).step_by(CACHE_LINE) {
         for col in steps(cols.len()) {
             let cols = &cols[col..col + SIDE];
-            for row in [row, row + 4] {
+            for row in (first..rows.min(first + CACHE_LINE)).step_by(4) {
+                let row = row.min(rows - 4);
                 // SAFETY: the square lies inside the source and the target.
                 unsafe {
                     let at = |col: usize| values.as_ptr().add(cols[col] + row);

@@ -74,8 +74,19 @@ pub fn for_elements_of<const N: usize>(
     let Some(lines) = rows_per_chunk(len.div_ceil(LINE), LINE * work) else {
         return body(0, outputs);
     };
-    let mut chunks = outputs.map(|output| output.chunks_mut(lines * LINE));
-    let together = (0..len).step_by(lines * LINE);
-    let together = together.map(|_| chunks.each_mut().map(|next| next.next().unwrap_or_default()));
-    for_chunks(together, &|index, chunks| body(index * lines * LINE, chunks));
+    for_chunks_of(outputs, lines * LINE, &body);
+}
+
+/// Calls `body` on chunks of `len` elements from all `outputs` in step, each with the index of its
+/// first element. All but the first output may be empty.
+pub fn for_chunks_of<T: Send, const N: usize>(
+    outputs: [&mut [T]; N],
+    len: usize,
+    body: &(dyn Fn(usize, [&mut [T]; N]) + Sync),
+) {
+    let count = outputs[0].len().div_ceil(len);
+    let mut chunks = outputs.map(|output| output.chunks_mut(len));
+    let together =
+        (0..count).map(|_| chunks.each_mut().map(|next| next.next().unwrap_or_default()));
+    for_chunks(together, &|index, chunks| body(index * len, chunks));
 }

@@ -157,7 +157,7 @@ fn scatter<T: Number>(
     values: &[T],
     selection: Selection,
     width: usize,
-    combine: impl Fn(T, T) -> T + Copy,
+    combine: impl Fn(T, T) -> T + Copy + Sync,
 ) {
     selection.for_each_row((values, width), [table], |values, [row]| match row {
         [only] => *only = combine(*only, values[0]),

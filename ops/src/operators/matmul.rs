@@ -10,8 +10,11 @@ use super::{
 };
 use crate::array::{Array, DType, Shape};
 use crate::kernels::block::Block;
-use crate::kernels::matmul::{Matrix, Packed, Right, multiply, multiply_batch};
+use crate::kernels::matmul::{Matrix, Packed, Right, is_dotted, multiply, multiply_batch};
 use crate::kernels::scratch::count;
+
+/// Dot products of this many terms are as fast as packed weights, and need no copy.
+const LONG_DOT: usize = 512;
 
 pub(super) fn declare(registry: &mut Registry) {
     let with_transposes = |declaration: Declaration| {
@@ -101,8 +104,12 @@ impl Factor {
             let used = array.derived(*self, || Result::<_>::Ok(AtomicBool::new(false)))?;
             Result::<_>::Ok(used.load(Relaxed) || used.swap(true, Relaxed))
         };
-        // Packing changes the order of a vector's sums, so there it must not depend on history.
-        if self.cols() == 1 || (out.rows() > 1 && !is_used_again()?) {
+        // Packing changes the order of a dot product's terms, so there it must not depend on history.
+        let packs = match is_dotted(&left, &right) {
+            true => self.cols() > 1 && self.rows() < LONG_DOT,
+            false => self.cols() > 1 && is_used_again()?,
+        };
+        if !packs {
             return Ok(multiply(left, Right::Plain(right), out)?);
         }
         let packed = array.derived(*self, || Packed::new(right))?;

@@ -1,8 +1,8 @@
 //! Matrix products, on which convolutions and fully connected layers stand.
 //!
 //! The left operand is read where it lies, through tables of offsets ([`view`]). The right one is
-//! read from panels ([`pack`]), made beforehand for weights or else piece by piece. This module cuts
-//! a product for threads and caches; [`tile`] does the arithmetic.
+//! read from panels ([`pack`]), made beforehand for weights or else piece by piece, unless few rows
+//! would use them. This module cuts a product for threads and caches; [`tile`] does the arithmetic.
 
 mod copy;
 pub mod pack;
@@ -38,6 +38,11 @@ const MANY_ROWS: usize = 20 * TILE_ROWS;
 const WIDE: usize = 6;
 /// A transposed left operand is worth copying for this many panels.
 const LEAST_GATHERED_PANELS: usize = 4;
+/// The rows of a large right operand that are read side by side where they lie: as many as the
+/// processor's prefetcher follows.
+const STREAMS: usize = 16;
+/// The most floats of a right operand that are packed at once for all threads.
+const MOST_SHARED: usize = 4 << 20;
 
 /// The right operand of a product.
 #[derive(Clone, Copy)]
@@ -56,15 +61,14 @@ pub fn product_cycles(rows: usize, cols: usize, depth: usize) -> usize {
 
 /// Computes `left` times `right` into `out` and finishes it, in parallel.
 ///
-/// Whether `right` is packed changes no bit of the result, unless that is a single row or column.
+/// Whether `right` is packed changes no bit of the result, unless it [takes dot products](is_dotted).
 pub fn multiply(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Allocated {
     let (rows, cols, depth) = (out.rows(), out.cols(), left.cols.len());
     if let Right::Plain(right) = right {
-        let contiguous = depth > 0 && left.cols.run() == depth && right.rows.run() == depth;
-        if contiguous && cols == 1 {
-            return multiply_by_vector(left, &right.values[..depth], out);
-        }
-        if contiguous && rows == 1 {
+        if is_dotted(&left, &right) {
+            if cols == 1 {
+                return multiply_by_vector(left, &right.values[..depth], out);
+            }
             multiply_by_vector(
                 right.transposed(),
                 &left.values[..depth],
@@ -82,8 +86,19 @@ pub fn multiply(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Alloc
             multiply_grid(new_left, Right::Plain(new_right), Block::new(&mut product, rows))?;
             return copy(Matrix::new(&product, cols, rows).transposed(), out);
         }
+        // Each band of rows would pack it again.
+        if rows >= 2 * MANY_ROWS && cols > panel_width() && count([depth, cols]) <= MOST_SHARED {
+            return multiply_grid(left, Right::Packed(&Packed::new(right)?), out);
+        }
     }
     multiply_grid(left, right, out)
+}
+
+/// Whether a product is a single row or column, whose terms lie side by side in both operands.
+pub fn is_dotted(left: &Matrix<'_>, right: &Matrix<'_>) -> bool {
+    let depth = left.cols.len();
+    let contiguous = depth > 0 && left.cols.run() == depth && right.rows.run() == depth;
+    contiguous && (left.rows.len() == 1 || right.cols.len() == 1)
 }
 
 /// Dot products, where a tile would use one lane of each vector.
@@ -141,26 +156,48 @@ fn multiply_cell(
     first_col: usize,
     mut out: Block<'_>,
 ) -> Allocated {
+    let unpacked_depth = match right {
+        Right::Packed(_) => None,
+        Right::Plain(right) => depth_in_place(&right, out.rows()),
+    };
     let mut offsets = Offsets::default();
-    for depth in Cuts::at_most(left.cols.len(), 1, DEPTH_BLOCK).iter() {
+    for depth in Cuts::at_most(left.cols.len(), 1, unpacked_depth.unwrap_or(DEPTH_BLOCK)).iter() {
         offsets.set(&left.cols, depth.clone());
         let pass = Pass { left, first_row, depth: depth.clone(), offsets: &offsets };
         match right {
             Right::Packed(right) => {
                 pass.multiply(right.panels(), depth.start, first_col, &mut out)?
             }
+            Right::Plain(right)
+                if unpacked_depth.is_some()
+                    && let Some(panels) =
+                        Panels::in_place(&right, &depth, first_col..first_col + out.cols()) =>
+            {
+                pass.multiply(panels, 0, 0, &mut out)?
+            }
             Right::Plain(right) => {
                 let most_cols = RIGHT_BLOCK / depth.len().max(1);
                 for cols in Cuts::at_most(out.cols(), panel_width(), most_cols).iter() {
-                    let mut values = Scratch::new(depth.len() * padded(cols.len()))?;
+                    let (len, width) = (depth.len(), cols.len());
+                    let mut values = Scratch::new(len * padded(width))?;
                     pack(&right, depth.clone(), shifted(&cols, first_col), &mut values);
-                    let panels = Panels { values: &values, depth: depth.len(), cols: cols.len() };
+                    let panels = Panels { values: &values, depth: len, cols: width, stride: None };
                     pass.multiply(panels, 0, 0, &mut out.part(0..out.rows(), cols))?;
                 }
             }
         }
     }
     Ok(())
+}
+
+/// The depth to take at a time, if `rows` rows are better off reading `right` where it lies.
+fn depth_in_place(right: &Matrix<'_>, rows: usize) -> Option<usize> {
+    let stride = right.row_stride()?;
+    let is_compact = count([right.rows.len().min(DEPTH_BLOCK), stride]) <= RIGHT_BLOCK;
+    if stride <= panel_width() || (is_compact && rows <= FEW_ROWS) {
+        return Some(DEPTH_BLOCK);
+    }
+    (rows <= TILE_ROWS).then_some(STREAMS)
 }
 
 /// One block of the depth, for the rows of a cell.

@@ -72,7 +72,7 @@ fn pack_rows<I: Isa>(isa: I, values: &[f32], rows: &[usize], cols: usize, target
     }
 }
 
-/// Packed panels.
+/// Panels, packed or still inside their matrix.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     /// All of them.
@@ -81,13 +81,31 @@ pub struct Panels<'a> {
     pub depth: usize,
     /// The columns of all together.
     pub cols: usize,
+    /// The distance between the matrix's rows, unless they are packed.
+    pub stride: Option<usize>,
 }
 
 impl<'a> Panels<'a> {
+    /// A rectangle of `source` as it lies, if tiles can read whole vectors from each of its rows.
+    pub fn in_place(source: &Matrix<'a>, depth: &Range<usize>, cols: Range<usize>) -> Option<Self> {
+        let stride = source.row_stride()?;
+        let end = depth.end.checked_sub(1)? * stride + cols.start + padded(cols.len());
+        let values = source.values.get(depth.start * stride + cols.start..end)?;
+        Some(Self { values, depth: depth.len(), cols: cols.len(), stride: Some(stride) })
+    }
+
+    /// How far apart the rows of the panel at column `col` are, and how far the columns.
+    #[inline]
+    pub fn steps(&self, col: usize) -> (usize, usize) {
+        let packed = (padded(self.cols - col).min(panel_width()), self.depth);
+        self.stride.map_or(packed, |stride| (stride, 1))
+    }
+
     /// Everything from row `row` of the panel that starts at column `col` on.
     #[inline]
     pub fn from(&self, row: usize, col: usize) -> &'a [f32] {
-        &self.values[col * self.depth + row * padded(self.cols - col).min(panel_width())..]
+        let (down, across) = self.steps(col);
+        &self.values[row * down + col * across..]
     }
 }
 
@@ -129,6 +147,6 @@ impl Packed {
 
     /// The panels.
     pub fn panels(&self) -> Panels<'_> {
-        Panels { values: &self.values, depth: self.depth, cols: self.cols }
+        Panels { values: &self.values, depth: self.depth, cols: self.cols, stride: None }
     }
 }

@@ -59,6 +59,8 @@ struct Strip<'a> {
     band: &'a Band<'a>,
     /// A row of whole vectors for each step of depth.
     panel: &'a [f32],
+    /// The distance between those rows.
+    step: usize,
     /// The distance to the following panel, which flat tiles may read too.
     panel_stride: usize,
 }
@@ -93,7 +95,8 @@ impl Band<'_> {
         let (width, rows, cols) = (panel_width(), out.rows(), out.cols());
         let mut strip = |cols: Range<usize>, ahead: Option<&[f32]>| {
             let panel = right.from(top, first_col + cols.start);
-            let strip = Strip { band: self, panel, panel_stride: width * right.depth };
+            let (step, across) = right.steps(first_col + cols.start);
+            let strip = Strip { band: self, panel, step, panel_stride: width * across };
             let mut ahead =
                 ahead.map_or((panel.as_ptr(), 0), |next| (next.as_ptr(), self.heights.ahead_step));
             let (vectors, mut out) = (simd::vectors(cols.len()), out.part(0..rows, cols));
@@ -107,8 +110,8 @@ impl Band<'_> {
             // These take as long as reading the panels does. A recurrent layer reads the same ones
             // again and again, so every other time it starts with those that are still in the cache.
             thread_local!(static BACKWARDS: Cell<bool> = const { Cell::new(false) });
-            let (flat_width, backwards) = (simd::lanes() * MOST_VECTORS, !BACKWARDS.get());
-            BACKWARDS.set(backwards);
+            let flat_width = simd::lanes() * MOST_VECTORS;
+            let backwards = right.stride.is_none() && !BACKWARDS.replace(!BACKWARDS.get());
             col = cols - cols % flat_width;
             for start in (0..col).step_by(flat_width) {
                 let start = if backwards { col - flat_width - start } else { start };
@@ -165,9 +168,9 @@ fn tiles_on<I: Isa, const R: usize, const V: usize>(
     }
     let (ops, band) = (isa.f32(), strip.band);
     let (depth, per_panel) = (band.depth.values(), V.min(panel_vectors(ops.len())));
-    let step = per_panel * ops.len();
-    let second_panel = if V > per_panel { strip.panel_stride } else { 0 };
-    assert!(second_panel + depth.len() * step <= strip.panel.len());
+    let (step, second_panel) = (strip.step, if V > per_panel { strip.panel_stride } else { 0 });
+    let end_of_row = |row: usize| row * step + second_panel + per_panel * ops.len();
+    assert!(depth.len().checked_sub(1).is_none_or(|last| end_of_row(last) <= strip.panel.len()));
     assert!(rows.end <= out.rows() && out.cols().div_ceil(ops.len()) == V);
     let last = Lanes::first(isa, out.cols() - (V - 1) * ops.len());
     let (mut next, next_step) = *ahead;
@@ -199,7 +202,7 @@ fn tiles_on<I: Isa, const R: usize, const V: usize>(
                         sums[r][v] = ops.mul_add(factor, columns[v], sums[r][v]);
                     }
                 }
-                right = right.add(step);
+                right = right.wrapping_add(step);
                 if R > FLAT_TILE_ROWS {
                     ops.prefetch(next);
                     next = next.wrapping_byte_add(next_step);

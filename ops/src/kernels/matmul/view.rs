@@ -145,6 +145,12 @@ impl<'a> Matrix<'a> {
         Self { values, rows: Axis::new([(rows, stride)]), cols: Axis::new([(cols, 1)]) }
     }
 
+    /// The distance between rows, if they are contiguous and evenly spaced.
+    pub fn row_stride(&self) -> Option<usize> {
+        let (len, stride) = self.rows.dims[0];
+        (len == self.rows.len && self.cols.run() == self.cols.len).then_some(stride)
+    }
+
     /// The same elements with rows and columns exchanged.
     pub fn transposed(self) -> Self {
         Self { values: self.values, rows: self.cols, cols: self.rows }
