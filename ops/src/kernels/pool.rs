@@ -22,6 +22,14 @@ pub enum Pooling {
 }
 
 impl Pooling {
+    /// What it makes of each channel under the window.
+    pub fn reduction(self) -> Reduction<'static> {
+        match self {
+            Self::Max => Reduction::Max,
+            Self::Average { count_padding } => Reduction::Mean { count_padding },
+        }
+    }
+
     /// Pools `input`, which has the shape `images`.
     pub fn forward(
         self,
@@ -33,10 +41,7 @@ impl Pooling {
         if window.is_global() && !images.lie_channels_last() {
             return self.whole_planes(images.pixels, input, out);
         }
-        let how = match self {
-            Self::Max => Reduction::Max,
-            Self::Average { count_padding } => Reduction::Mean { count_padding },
-        };
+        let how = self.reduction();
         let pooled = Images { pixels: window.output_pixels(), ..images };
         pooled.write_chunks(&images, out, &|chunk, out| {
             reduce(window, how, &images.read_part(&chunk, input)?, Block::new(out, images.channels))

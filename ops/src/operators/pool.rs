@@ -5,10 +5,12 @@ mod cuda;
 
 use super::window::{DILATION, ImageShape, Sizes, WindowArgs};
 use super::{
-    Args, ChannelsLast, Declaration, Inputs, OpError, Operator, OutputTypes, Outputs, Positions,
-    Registry, Result, ensure,
+    Args, ChannelsLast, Declaration, Inputs, OpError, Operand, Operator, OutputTypes, Outputs,
+    Positions, Registry, Result, ensure,
 };
-use crate::array::{DType, Shape};
+use crate::array::{ArrayType, DType, Shape};
+use crate::kernels::block::Finish;
+use crate::kernels::conv::Pooled;
 use crate::kernels::layout::{Images, Order};
 use crate::kernels::pool::Pooling;
 use crate::kernels::window::{Span, Window};
@@ -63,7 +65,7 @@ pub(super) fn declare(registry: &mut Registry) {
 }
 
 #[derive(Clone)]
-struct Pool {
+pub(super) struct Pool {
     pooling: Pooling,
     /// `None` for the whole image.
     window: Option<WindowArgs>,
@@ -91,6 +93,17 @@ impl Pool {
             false => Pooling::Max,
         };
         Ok(Self { pooling, window: (!global).then_some(window), order: args.get("order")? })
+    }
+
+    /// Whether it can take a convolution's sums band by band.
+    pub(super) fn follows_products(&self) -> bool {
+        self.window.is_some() && self.order == Order::ChannelsLast
+    }
+
+    /// This pooling of images of type `ty`, after `finish`.
+    pub(super) fn after<'a>(&self, ty: &ArrayType, finish: Finish<'a>) -> Result<Pooled<'a>> {
+        let window = self.plan(&Inputs::new(&[Operand::Type(ty)]))?.0;
+        Ok(Pooled { finish, window, how: self.pooling.reduction() })
     }
 
     /// Checks X. Returns the window, and the shapes of X and of Y.

@@ -2,11 +2,13 @@
 
 mod gradient;
 mod patches;
+mod pooled;
 #[cfg(test)]
 mod tests;
 mod winograd;
 
 use self::patches::Patches;
+pub use self::pooled::Pooled;
 pub use self::winograd::Tiling;
 use super::block::{Block, CACHE_LINE};
 use super::cuts::{Cuts, parts_for, saturate};

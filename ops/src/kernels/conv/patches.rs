@@ -14,6 +14,13 @@ use crate::kernels::window::{Span, Window};
 /// that has its channels first is left that way.
 const FEW_CHANNELS: usize = 8;
 
+impl Convolution {
+    /// Whether an input in `order` is read from its planes.
+    pub(super) fn reads_planes(&self, order: Order) -> bool {
+        order == Order::ChannelsFirst && self.inputs <= FEW_CHANNELS
+    }
+}
+
 /// The patches of a batch.
 pub struct Patches<'a> {
     values: Staged<'a>,
@@ -26,7 +33,7 @@ impl<'a> Patches<'a> {
     /// Views `input`, having copied it if it must be padded or have its channels moved last.
     pub fn new(conv: &Convolution, input: &'a [f32], order: Order) -> Allocated<Self> {
         let shape = conv.input(order);
-        let planar = order == Order::ChannelsFirst && conv.inputs <= FEW_CHANNELS;
+        let planar = conv.reads_planes(order);
         let mut values = if planar { Staged::AsGiven(input) } else { shape.read(input)? };
         let (planes, pixel) = if planar { (shape.channels, 1) } else { (1, shape.channels) };
 

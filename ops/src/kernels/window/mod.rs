@@ -58,6 +58,23 @@ impl Span {
         self.output.saturating_sub(1) * self.stride + (self.kernel - 1) * self.dilation + 1
     }
 
+    /// The part of the input that lies under some stops.
+    pub fn covered(&self, stops: &Range<usize>) -> Range<usize> {
+        let part = self.only(stops);
+        let inside = |at: usize| at.saturating_add_signed(-part.pad).min(self.input);
+        inside(0)..inside(part.reach())
+    }
+
+    /// The span that makes only some of the stops.
+    pub fn only(&self, stops: &Range<usize>) -> Self {
+        Self { output: stops.len(), pad: self.pad - (stops.start * self.stride) as isize, ..*self }
+    }
+
+    /// The span over only some of the input.
+    pub fn within(&self, part: &Range<usize>) -> Self {
+        Self { input: part.len(), pad: self.pad + part.start as isize, ..*self }
+    }
+
     /// The stops, in runs that have the same taps inside the input.
     pub fn runs(&self) -> Vec<Run> {
         let mut runs: Vec<Run> = Vec::new();

@@ -2,7 +2,7 @@ use varflow::{NaiveEngine, Queue, ThreadedEngine};
 
 use crate::array::Array;
 use crate::net::{CompileOptions, Net, NetDef, Workspace};
-use crate::operators::testing::{close, f32s, random, zeros};
+use crate::operators::testing::{array, close, f32s, random, zeros};
 
 /// A net compiled with and without optimising, each in its own workspace.
 struct Pair {
@@ -80,6 +80,36 @@ fn a_block_becomes_one_pass_and_follows_its_inputs() {
 }
 
 #[test]
+fn a_convolution_is_pooled_band_by_band() {
+    // The kernel, stride and padding of each, and how the pooling rounds its size.
+    let windows = [[3, 2, 0, 3, 2, 0, 3], [7, 2, 3, 3, 2, 1, 0], [3, 1, 1, 2, 3, 0, 3]];
+    for (pooling, sizes) in
+        ["MaxPool", "AveragePool"].into_iter().flat_map(|op| windows.map(|w| (op, w)))
+    {
+        let mut net = NetDef::new("stem");
+        net.add("Conv", &["x", "w", "b"], &["a"])
+            .set("kernel", sizes[0])
+            .set("stride", sizes[1])
+            .set("pad", sizes[2]);
+        net.add("Relu", &["a"], &["a"]);
+        net.add(pooling, &["a"], &["y"])
+            .set("kernel", sizes[3])
+            .set("stride", sizes[4])
+            .set("pad", sizes[5])
+            .set("legacy_pad", sizes[6]);
+        let filter = [70, 3, sizes[0] as usize, sizes[0] as usize];
+        let pair =
+            Pair::new(&net, &["y"], &[("x", &[2, 3, 75, 190]), ("w", &filter), ("b", &[70])]);
+        assert_eq!(pair.origins(), [0, 2]);
+        pair.assert_same();
+        for shape in [[1, 3, 9, 8], [3, 3, 48, 301], [0, 3, 75, 190]] {
+            pair.feed("x", random(shape, 3));
+            pair.assert_same();
+        }
+    }
+}
+
+#[test]
 fn an_error_names_the_operator_inside_a_fused_one() {
     let pair = residual_block();
     pair.feed("shift", zeros([5]));
@@ -114,7 +144,7 @@ fn parts_are_written_in_place() {
     add_conv(&mut net, &["x", "w1"], "c");
     net.add("Concat", &["b", "x", "a", "c"], &["y", "sizes"]);
     let pair = Pair::new(&net, &["y", "sizes"], &[IMAGES, FILTERS[0], FILTERS[1]]);
-    assert_eq!(pair.origins(), [0, 4, 4, 4]);
+    assert_eq!(pair.origins(), [0, 4, 1, 4]);
     pair.assert_same();
 }
 
@@ -208,19 +238,29 @@ fn threads_change_no_bit() {
     net.add("ConvGradient", &["x", "w1", "db"], &["dw1", "db1", "dx"])
         .set("kernel", 3)
         .set("pad", 1);
-    let wanted = ["y", "dw4", "dw3", "dw2", "db2", "dw1", "dx"];
+    add_conv(&mut net, &["x", "w5"], "wide");
+    net.add("MaxPool", &["wide"], &["stem"]).set("kernel", 3).set("stride", 2);
+    net.add("SparseAdagrad", &["table", "sums", "rows", "steps", "rate"], &["table", "sums"]);
+    let wanted = ["y", "dw4", "dw3", "dw2", "db2", "dw1", "dx", "stem", "table"];
 
     for (batch, optimize) in [(1, true), (9, true), (9, false)] {
         let run = |engine: &Queue<'static>| {
             let workspace = Workspace::new(engine);
-            let shapes: [(_, &[_]); 6] = [
+            let shapes: [(_, &[_]); 10] = [
                 ("x", &[batch, 3, 35, 47]),
                 ("w1", &[20, 3, 3, 3]),
                 ("w2", &[24, 20, 3, 3]),
                 ("w3", &[24, 1, 3, 3]),
                 ("w4", &[70, 24 * 8 * 11]),
                 ("bias", &[70]),
+                ("w5", &[250, 3, 3, 3]),
+                ("table", &[301, 40]),
+                ("steps", &[7000, 40]),
+                ("rate", &[1]),
             ];
+            workspace.feed("sums", zeros([301, 40]));
+            workspace
+                .feed("rows", array([7000], Vec::from_iter((0..7000).map(|at| at * 11 % 301))));
             shapes.into_iter().for_each(|(name, shape)| workspace.feed(name, random(shape, 1)));
             let options = CompileOptions { optimize, ..CompileOptions::wanting(wanted) };
             workspace.compile_with(net.clone(), &options).unwrap().run().unwrap();

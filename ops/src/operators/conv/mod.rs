@@ -17,7 +17,7 @@ use super::{
 };
 use crate::array::{Array, DType, Shape};
 use crate::kernels::block::{Block, Finish};
-use crate::kernels::conv::{Convolution, Filter, Method};
+use crate::kernels::conv::{Convolution, Filter, Method, Pooled};
 use crate::kernels::layout::Order;
 use crate::kernels::scratch::count;
 
@@ -159,6 +159,18 @@ impl Conv {
     /// Whether [`Product`] applies.
     pub(super) fn is_product(&self) -> bool {
         self.adjustment.is_none() && self.orders.1 == Order::ChannelsLast
+    }
+
+    /// Computes the sums of a [`Product`], and pools them.
+    pub(super) fn compute_pooled(
+        &self,
+        inputs: &Inputs,
+        pooled: &Pooled,
+        out: Block,
+    ) -> Result<()> {
+        let conv = self.plan(inputs)?.0;
+        let filter = self.filter(&conv, inputs.array(1)?)?;
+        Ok(conv.forward_pooled((inputs.slice(0)?, self.orders.0), &filter, pooled, out)?)
     }
 
     /// The filter for the forward direction.

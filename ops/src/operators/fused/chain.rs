@@ -9,7 +9,9 @@ use crate::array::{Array, ArrayType, Blob, DType};
 use crate::kernels::block::{Block, Finish};
 use crate::kernels::layout::Order;
 use crate::kernels::normalize::Affine;
+use crate::operators::conv::Conv;
 use crate::operators::image::switch_order;
+use crate::operators::pool::Pool;
 use crate::operators::{
     Input, Inputs, Op, OpError, Operand, Operator, OutputTypes, Outputs, Result, Role, resolve_axis,
 };
@@ -21,6 +23,7 @@ enum Stage {
     Affine,
     Residual,
     Clamp,
+    Pool,
 }
 
 /// An operator with one output that can be part of a chain.
@@ -46,6 +49,7 @@ impl Link {
             _ if fed != 0 => return None,
             Role::Clamp { .. } => Stage::Clamp,
             Role::AddAlong(_) | Role::MultiplyAlong(_) | Role::Normalize { .. } => Stage::Affine,
+            _ if op.downcast_ref().is_some_and(Pool::follows_products) => Stage::Pool,
             _ => as_product(op).map(|_| Stage::Product)?,
         };
         Some(Self { op: op.clone(), label, role, stage, fed, switched: false })
@@ -89,7 +93,8 @@ impl Link {
     }
 }
 
-/// A product, affine steps along the last dimension, a residual and a clamp, or some of these.
+/// A product, affine steps along the last dimension, a residual and a clamp, or some of these. A
+/// convolution without a residual may end in a pooling.
 ///
 /// Its inputs are the first link's fed input, then the other inputs of each link.
 #[derive(Clone)]
@@ -108,7 +113,14 @@ impl Chain {
     pub fn then(&self, next: &Self) -> Option<Self> {
         let (last, first) = (self.0.last()?.stage, next.0.first()?.stage);
         let follows = last < first || (last, first) == (Stage::Affine, Stage::Affine);
-        follows.then(|| Self([&self.0[..], &next.0].concat()))
+        let chain = follows.then(|| Self([&self.0[..], &next.0].concat()))?;
+        let has = |stage| chain.0.iter().any(|link| link.stage == stage);
+        (!has(Stage::Pool) || (chain.pooling().is_some() && !has(Stage::Residual))).then_some(chain)
+    }
+
+    /// The first link and the last, if they are a convolution and a pooling.
+    fn pooling(&self) -> Option<(&Conv, &Pool)> {
+        self.0[0].op.downcast_ref().zip(self.0.last()?.op.downcast_ref())
     }
 
     /// Whether the chain starts with a product, and so always gives `float32`.
@@ -140,17 +152,28 @@ impl Chain {
         self.has_product().then(|| inputs.range(0..self.0[0].op.counts().0))
     }
 
-    /// The output's type, if these inputs allow a single pass.
-    fn single_pass(&self, inputs: &Inputs) -> Option<ArrayType> {
-        let ty = match self.product_inputs(inputs) {
-            Some(inputs) => self.0[0].op.infer(inputs.operands()).ok()?[0].clone()?,
+    /// The type of the value before any pooling.
+    fn unpooled_type(&self, inputs: &Inputs) -> Option<ArrayType> {
+        match self.product_inputs(inputs) {
+            Some(inputs) => self.0[0].op.infer(inputs.operands()).ok()?[0].clone(),
             None => inputs
                 .ty(0)
                 .ok()
-                .filter(|ty| ty.dtype == DType::F32 && !ty.shape.is_empty())?
-                .clone(),
-        };
-        self.links().all(|(link, others)| link.suits(&ty, &inputs.range(others))).then_some(ty)
+                .filter(|ty| ty.dtype == DType::F32 && !ty.shape.is_empty())
+                .cloned(),
+        }
+    }
+
+    /// The output's type, if these inputs allow a single pass.
+    fn single_pass(&self, inputs: &Inputs) -> Option<ArrayType> {
+        let (ty, last) = (self.unpooled_type(inputs)?, self.0.last()?);
+        if !self.links().all(|(link, others)| link.suits(&ty, &inputs.range(others))) {
+            return None;
+        }
+        match last.stage {
+            Stage::Pool => last.op.infer(&[Operand::Type(&ty)]).ok()?[0].clone(),
+            _ => Some(ty),
+        }
     }
 
     /// Checks the inputs, and gives the type of the output.
@@ -200,6 +223,11 @@ impl Chain {
         }
         if let Some((factors, terms)) = affine.as_ref().map(Affine::parts) {
             (finish.scale, finish.bias) = (Some(factors), Some(terms));
+        }
+        if let (Some((conv, pool)), Some(own)) = (self.pooling(), &product_inputs)
+            && let Some(ty) = self.unpooled_type(inputs)
+        {
+            return conv.compute_pooled(own, &pool.after(&ty, finish)?, out);
         }
         let mut out = out.finished_by(finish);
         match as_product(&self.0[0].op).zip(product_inputs) {
