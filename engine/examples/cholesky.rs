@@ -61,14 +61,14 @@ fn cholesky(engine: &dyn Engine, tiles: &[Vec<Var<Tile>>]) -> varflow::Result<()
     for k in 0..tiles.len() {
         engine.op("factor").push_fallible(tiles[k][k].write(), factor);
         for row in &tiles[k + 1..] {
-            engine.push((tiles[k][k].read(), row[k].write()), |(diagonal, tile)| {
+            engine.op("solve").push((tiles[k][k].read(), row[k].write()), |(diagonal, tile)| {
                 solve(diagonal, tile)
             });
         }
         for i in k + 1..tiles.len() {
             for j in k + 1..=i {
                 let access = (tiles[i][k].read(), tiles[j][k].read(), tiles[i][j].write());
-                engine.push(access, |(a, b, tile)| update(a, b, tile));
+                engine.op("update").push(access, |(a, b, tile)| update(a, b, tile));
             }
         }
     }

@@ -7,7 +7,7 @@ use varflow::{NaiveEngine, Queue};
 use varflow_ops::files::load_arrays;
 use varflow_ops::net::{CompileOptions, Device, NetDef, Partition, Statistics};
 
-use crate::case::Case;
+use crate::case::{Case, test_each_group};
 use crate::support::threaded;
 use crate::{FIRST, on, uses_installed_driver};
 
@@ -33,25 +33,7 @@ fn check_group(group: &str) {
     }
 }
 
-#[test]
-fn operators() {
-    check_group("operators");
-}
-
-#[test]
-fn nets() {
-    check_group("nets");
-}
-
-#[test]
-fn models() {
-    check_group("models");
-}
-
-#[test]
-fn recurrent() {
-    check_group("recurrent");
-}
+test_each_group!(check_group);
 
 #[test]
 fn models_and_recurrent_nets_compute_on_the_device() {

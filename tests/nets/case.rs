@@ -12,6 +12,20 @@ use varflow_ops::net::{CompileOptions, NetDef, Workspace};
 
 use crate::support::{assert_mentions, difference};
 
+/// Makes a test for each group of cases, which calls `check` with the group's name.
+macro_rules! test_each_group {
+    ($check:ident) => {
+        test_each_group!($check: operators nets models recurrent);
+    };
+    ($check:ident: $($group:ident)*) => {
+        $(#[test]
+        fn $group() {
+            $check(stringify!($group));
+        })*
+    };
+}
+pub(crate) use test_each_group;
+
 pub struct Case {
     pub folder: PathBuf,
     settings: Value,

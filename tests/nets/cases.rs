@@ -3,7 +3,7 @@
 use varflow::Queue;
 use varflow_ops::net::CompileOptions;
 
-use crate::case::Case;
+use crate::case::{Case, test_each_group};
 use crate::support::{PARTITIONS, engines, threaded};
 
 fn check_group(group: &str) {
@@ -26,22 +26,4 @@ fn check_group(group: &str) {
     }
 }
 
-#[test]
-fn operators() {
-    check_group("operators");
-}
-
-#[test]
-fn nets() {
-    check_group("nets");
-}
-
-#[test]
-fn models() {
-    check_group("models");
-}
-
-#[test]
-fn recurrent() {
-    check_group("recurrent");
-}
+test_each_group!(check_group);

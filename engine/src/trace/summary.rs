@@ -149,7 +149,7 @@ impl fmt::Display for Summary {
         const CRITICAL_NAMES: usize = 5;
         let Self { operations, forgotten, elapsed, names, busy, critical_time, .. } = self;
         let work = self.work();
-        write!(out, "{operations} operations in {elapsed:.2?}, with {work:.2?} of work")?;
+        write!(out, "{operations} operation(s) in {elapsed:.2?}, with {work:.2?} of work")?;
         if *forgotten > 0 {
             write!(out, " ({forgotten} earlier ones are left out)")?;
         }
@@ -173,7 +173,7 @@ impl fmt::Display for Summary {
         }
 
         let (length, speed_up) = (self.critical_path.len(), self.possible_speed_up());
-        write!(out, "\n\nThe critical path takes {critical_time:.2?} in {length} operations")?;
+        write!(out, "\n\nThe critical path takes {critical_time:.2?} in {length} operation(s)")?;
         write!(out, ", and allows a speed-up of {speed_up:.2}.")?;
         self.critical_names.iter().take(CRITICAL_NAMES).try_for_each(|(name, time)| {
             let share = 100.0 * ratio(*time, *critical_time);

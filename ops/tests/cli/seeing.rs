@@ -70,7 +70,8 @@ fn a_trace_has_each_operator_and_can_be_drawn() {
         assert_eq!(events.iter().filter(|event| event["name"] == "Negative").count(), 3);
 
         folder.varflow("graph trace.json --output trace.dot", 0);
-        assert!(fs::read_to_string(folder.path("trace.dot")).unwrap().contains("Negative"));
+        let picture = fs::read_to_string(folder.path("trace.dot")).unwrap();
+        assert_eq!(picture.matches("Reshape+Dropout+Add+1 more").count(), 3, "{picture}");
         fs::remove_file(folder.path("trace.json")).unwrap();
     }
 }
