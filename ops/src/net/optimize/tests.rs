@@ -110,6 +110,18 @@ fn a_convolution_is_pooled_band_by_band() {
 }
 
 #[test]
+fn a_long_run_of_steps_is_cut_into_short_chains() {
+    let mut net = NetDef::new("steps");
+    net.add("Add", &["x", "v"], &["y"]).set("broadcast", 1);
+    for _ in 1..40 {
+        net.add("Add", &["y", "v"], &["y"]).set("broadcast", 1);
+    }
+    let pair = Pair::new(&net, &["y"], &[("x", &[3, 4]), ("v", &[4])]);
+    assert_eq!(pair.origins(), [0, 16, 32]);
+    pair.assert_same();
+}
+
+#[test]
 fn an_error_names_the_operator_inside_a_fused_one() {
     let pair = residual_block();
     pair.feed("shift", zeros([5]));

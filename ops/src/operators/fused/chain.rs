@@ -16,6 +16,9 @@ use crate::operators::{
     Input, Inputs, Op, OpError, Operand, Operator, OutputTypes, Outputs, Result, Role, resolve_axis,
 };
 
+/// Each merge copies the chain, so an unbounded one would take quadratic time to compile.
+const MOST_LINKS: usize = 16;
+
 /// What a link contributes. A chain has these in order, and only affine steps more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -113,7 +116,8 @@ impl Chain {
     pub fn then(&self, next: &Self) -> Option<Self> {
         let (last, first) = (self.0.last()?.stage, next.0.first()?.stage);
         let follows = last < first || (last, first) == (Stage::Affine, Stage::Affine);
-        let chain = follows.then(|| Self([&self.0[..], &next.0].concat()))?;
+        let fits = self.0.len() + next.0.len() <= MOST_LINKS;
+        let chain = (follows && fits).then(|| Self([&self.0[..], &next.0].concat()))?;
         let has = |stage| chain.0.iter().any(|link| link.stage == stage);
         (!has(Stage::Pool) || (chain.pooling().is_some() && !has(Stage::Residual))).then_some(chain)
     }
