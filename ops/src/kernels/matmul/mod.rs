@@ -27,6 +27,8 @@ use super::simd::{self, fold_lanes};
 
 /// The most depth summed before moving on to other columns, so that a panel stays near the core.
 const DEPTH_BLOCK: usize = 384;
+/// The same for a single panel: there are no other columns, and whole rows stream better.
+const ONE_PANEL_DEPTH: usize = 1024;
 /// The most floats of the right operand that are packed at a time, or expected to stay in the
 /// second-level cache beside the left operand's.
 const RIGHT_BLOCK: usize = 48 << 10;
@@ -86,10 +88,6 @@ pub fn multiply(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Alloc
             multiply_grid(new_left, Right::Plain(new_right), Block::new(&mut product, rows))?;
             return copy(Matrix::new(&product, cols, rows).transposed(), out);
         }
-        // Each band of rows would pack it again.
-        if rows >= 2 * MANY_ROWS && cols > panel_width() && count([depth, cols]) <= MOST_SHARED {
-            return multiply_grid(left, Right::Packed(&Packed::new(right)?), out);
-        }
     }
     multiply_grid(left, right, out)
 }
@@ -126,6 +124,14 @@ fn multiply_by_vector(left: Matrix<'_>, vector: &[f32], mut out: Block<'_>) -> A
 /// right operand is much the larger. Rows are not cut so thin that they would wait for its panels.
 fn multiply_grid(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Allocated {
     let (rows, cols, depth) = (out.rows(), out.cols(), left.cols.len());
+    // Each band of rows would pack it again.
+    if let Right::Plain(right) = right
+        && rows >= 2 * MANY_ROWS
+        && count([depth, cols]) <= MOST_SHARED
+        && depth_in_place(&right, rows).is_none()
+    {
+        return multiply_grid(left, Right::Packed(&Packed::new(right)?), out);
+    }
     let parts = parts_for(product_cycles(rows, cols, depth));
     let col_unit =
         if rows <= FLAT_TILE_ROWS { simd::lanes() * MOST_VECTORS } else { panel_width() };
@@ -160,8 +166,12 @@ fn multiply_cell(
         Right::Packed(_) => None,
         Right::Plain(right) => depth_in_place(&right, out.rows()),
     };
+    let most_depth = match right {
+        Right::Packed(right) if right.panels().cols <= panel_width() => ONE_PANEL_DEPTH,
+        _ => unpacked_depth.unwrap_or(DEPTH_BLOCK),
+    };
     let mut offsets = Offsets::default();
-    for depth in Cuts::at_most(left.cols.len(), 1, unpacked_depth.unwrap_or(DEPTH_BLOCK)).iter() {
+    for depth in Cuts::at_most(left.cols.len(), 1, most_depth).iter() {
         offsets.set(&left.cols, depth.clone());
         let pass = Pass { left, first_row, depth: depth.clone(), offsets: &offsets };
         match right {
@@ -222,9 +232,16 @@ impl Pass<'_> {
         let scattered = self.left.cols.run() == 1 && self.left.rows.run() >= FEW_ROWS;
         let gather = scattered && out.cols() >= LEAST_GATHERED_PANELS * panel_width();
         let most_rows = if right.values.len() <= RIGHT_BLOCK { FEW_ROWS } else { MANY_ROWS };
+        // Small panels stay in the cache, so it is the left operand that has to be fetched ahead.
+        let one_panel = right.cols <= panel_width();
+        let streams = (one_panel || right.values.len() <= RIGHT_BLOCK)
+            && self.left.row_stride() == Some(self.depth.len())
+            && self.left.rows.len() > right.cols;
         let mut starts = Offsets::default();
         for rows in Cuts::at_most(out.rows(), TILE_ROWS, most_rows).iter() {
             let (source, heights) = (shifted(&rows, self.first_row), Heights::new(rows.len()));
+            let next_row = if one_panel { source.start + 2 * TILE_ROWS } else { source.end };
+            let next_left = streams.then(|| self.left.shifted(next_row * self.depth.len()).values);
             let (mut gathered, mut steps);
             let (left, depth) = if gather {
                 gathered = Scratch::new(self.depth.len() * rows.len())?;
@@ -238,7 +255,8 @@ impl Pass<'_> {
                 starts.set(&self.left.rows, source);
                 (self.left.values, self.offsets)
             };
-            let band = Band { left, rows: &starts, heights: &heights, depth, resume, complete };
+            let band =
+                Band { left, rows: &starts, heights: &heights, depth, resume, complete, next_left };
             band.multiply(right, top, first_col, &mut out.part(rows, 0..out.cols()));
         }
         Ok(())
@@ -265,7 +283,15 @@ pub fn multiply_series(
             let (resume, complete) = (depth.start > 0, depth.end == all_depth);
             for index in 0..out.rows() {
                 let left = &left.values[index * stride..];
-                let band = Band { left, rows: &starts, heights, depth: &offsets, resume, complete };
+                let band = Band {
+                    left,
+                    rows: &starts,
+                    heights,
+                    depth: &offsets,
+                    resume,
+                    complete,
+                    next_left: None,
+                };
                 let mut out =
                     Block::new(&mut out.row(index)[rows.start * cols..rows.end * cols], cols);
                 band.multiply(right, (first + index) * all_depth + depth.start, 0, &mut out);

@@ -58,11 +58,11 @@ pub fn pack(source: &Matrix<'_>, depth: Range<usize>, cols: Range<usize>, target
 #[inline(always)]
 fn pack_rows<I: Isa>(isa: I, values: &[f32], rows: &[usize], cols: usize, target: &mut [f32]) {
     /// Rows lie too far apart for the processor to foresee the next.
-    const ROWS_AHEAD: usize = 4;
-    let ops = isa.f32();
+    const FLOATS_AHEAD: usize = 1024;
+    let (ops, rows_ahead) = (isa.f32(), FLOATS_AHEAD.div_ceil(cols.max(1)).clamp(2, 16));
     let width = ops.len() * panel_vectors(ops.len());
     for (row, start) in rows.iter().enumerate() {
-        let ahead = values.as_ptr().wrapping_add(*rows.get(row + ROWS_AHEAD).unwrap_or(start));
+        let ahead = values.as_ptr().wrapping_add(*rows.get(row + rows_ahead).unwrap_or(start));
         for (panel, source) in values[*start..][..cols].chunks_exact(width).enumerate() {
             for line in (0..width).step_by(CACHE_LINE) {
                 ops.prefetch(ahead.wrapping_add(panel * width + line));

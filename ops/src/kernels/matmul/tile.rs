@@ -52,6 +52,8 @@ pub struct Band<'a> {
     pub resume: bool,
     /// Whether this is the last of the depth.
     pub complete: bool,
+    /// Contiguous rows to fetch meanwhile, in place of panels that are in the cache already.
+    pub next_left: Option<&'a [f32]>,
 }
 
 /// A band and one panel of the right operand.
@@ -93,19 +95,17 @@ impl Band<'_> {
     pub fn multiply(&self, right: Panels<'_>, top: usize, first_col: usize, out: &mut Block<'_>) {
         assert!(self.rows.fit_with(self.depth, self.left.len()));
         let (width, rows, cols) = (panel_width(), out.rows(), out.cols());
-        let mut strip = |cols: Range<usize>, ahead: Option<&[f32]>| {
+        let strip = |cols: Range<usize>, ahead: &mut Ahead, out: &mut Block<'_>| {
             let panel = right.from(top, first_col + cols.start);
             let (step, across) = right.steps(first_col + cols.start);
             let strip = Strip { band: self, panel, step, panel_stride: width * across };
-            let mut ahead =
-                ahead.map_or((panel.as_ptr(), 0), |next| (next.as_ptr(), self.heights.ahead_step));
             let (vectors, mut out) = (simd::vectors(cols.len()), out.part(0..rows, cols));
             for (height, rows) in self.heights.groups.iter().filter(|group| !group.1.is_empty()) {
-                TILES[height - 1][vectors - 1](&strip, rows.clone(), &mut ahead, &mut out);
+                TILES[height - 1][vectors - 1](&strip, rows.clone(), ahead, &mut out);
             }
         };
 
-        let mut col = 0;
+        let (mut col, mut nothing) = (0, (right.values.as_ptr(), 0));
         if rows <= FLAT_TILE_ROWS {
             // These take as long as reading the panels does. A recurrent layer reads the same ones
             // again and again, so every other time it starts with those that are still in the cache.
@@ -115,10 +115,13 @@ impl Band<'_> {
             col = cols - cols % flat_width;
             for start in (0..col).step_by(flat_width) {
                 let start = if backwards { col - flat_width - start } else { start };
-                strip(start..start + flat_width, None);
+                strip(start..start + flat_width, &mut nothing, out);
             }
         }
         let bottom = top + self.depth.values().len();
+        // All the strips together fetch as many rows as they compute.
+        let left_step = || (TILE_ROWS * size_of::<f32>()).div_ceil(cols.div_ceil(width).max(1));
+        let mut left_ahead = self.next_left.map(|next| (next.as_ptr(), left_step()));
         while col < cols {
             let end = cols.min(col + width);
             // What will be read next is fetched from memory during this strip.
@@ -128,7 +131,8 @@ impl Band<'_> {
                 (.., true) => Some(right.from(0, first_col + cols)),
                 _ => None,
             };
-            strip(col..end, ahead);
+            let mut ahead = ahead.map_or(nothing, |next| (next.as_ptr(), self.heights.ahead_step));
+            strip(col..end, left_ahead.as_mut().unwrap_or(&mut ahead), out);
             col = end;
         }
     }
