@@ -113,8 +113,8 @@ impl Selection<'_> {
         if self.indices.len() > self.chosen { self.chosen } else { 0 }
     }
 
-    /// Calls `body` on each row of `values`, in order, with its chosen row of each of `tables`,
-    /// which is empty if the table is.
+    /// Calls `body` on each row of `values` with its chosen row of each of `tables`, which is empty
+    /// if the table is. Threads share out the tables' rows, so each gets its values in order.
     pub fn for_each_row<T: Send + Sync, const N: usize>(
         self,
         (values, width): (&[T], usize),

@@ -105,10 +105,8 @@ impl Factor {
             Result::<_>::Ok(used.load(Relaxed) || used.swap(true, Relaxed))
         };
         // Packing changes the order of a dot product's terms, so there it must not depend on history.
-        let packs = match is_dotted(&left, &right) {
-            true => self.cols() > 1 && self.rows() < LONG_DOT,
-            false => self.cols() > 1 && is_used_again()?,
-        };
+        let packs = self.cols() > 1
+            && if is_dotted(&left, &right) { self.rows() < LONG_DOT } else { is_used_again()? };
         if !packs {
             return Ok(multiply(left, Right::Plain(right), out)?);
         }

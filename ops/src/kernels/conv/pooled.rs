@@ -11,7 +11,8 @@ use crate::kernels::window::{Reduction, Span, Window, reduce};
 
 /// The floats of the convolution's output that exist at a time.
 const BAND: usize = 96 << 10;
-/// Bands compute the lines that they share twice, so they have at least this many pooled lines.
+/// Bands compute the lines that they share twice, so they are cut for this many pooled lines
+/// or more.
 const LEAST_LINES: usize = 4;
 /// With more terms in a sum, that costs more than the way through memory.
 const MOST_DEPTH: usize = 256;
