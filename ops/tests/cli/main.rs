@@ -107,6 +107,16 @@ fn training_stops_and_resumes_as_one_long_run() {
 }
 
 #[test]
+fn saving_after_an_init_net_keeps_every_weight() {
+    let folder = Folder::new();
+    folder.varflow("run init.pb --save weights.npz", 0);
+    assert_eq!(
+        folder.varflow("run net.txt --load weights.npz --input x=x.npy", 0),
+        folder.varflow(RUN, 0)
+    );
+}
+
+#[test]
 fn a_net_for_a_missing_gpu_runs_only_with_the_device_overridden() {
     let folder = Folder::new();
     let op = r#"op { type: "Relu" input: "x" output: "y" }"#;

@@ -68,7 +68,9 @@ impl<'a> Session<'a> {
         let mut options = CompileOptions { device: sources.device, ..CompileOptions::default() };
         let fed = sources.fill(&workspace, (sources.load_init()?, &def), &options)?;
 
-        (options.wanted, options.optimize) = (Some(wanted.clone()), !setup.no_optimize);
+        let made = setup.save.iter().flat_map(|_| made_from_nothing(&def));
+        options.wanted = Some(wanted.iter().chain(made).cloned().collect());
+        options.optimize = !setup.no_optimize;
         let net =
             workspace.compile_with(def, &options).map_err(|error| about(&sources.net, error))?;
         let session = Self { setup, net, workspace, fed, wanted, engine };
@@ -166,6 +168,18 @@ impl<'a> Session<'a> {
         }
         Ok(results)
     }
+}
+
+/// The blobs that depend on no input, as all those of an init net do. They are for other nets to
+/// read, so a saved workspace needs them although this net does not.
+fn made_from_nothing(net: &NetDef) -> BTreeSet<&String> {
+    let mut made = BTreeSet::new();
+    for operator in &net.op {
+        if operator.input.iter().all(|input| made.contains(input)) {
+            made.extend(&operator.output);
+        }
+    }
+    made
 }
 
 impl Setup {
