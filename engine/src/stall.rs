@@ -85,7 +85,7 @@ impl OperationLabel {
 impl ActiveOperation {
     const LISTED_WAITERS: usize = 3;
 
-    fn of(op: OpRef<'_>, activity: Activity, since: u64) -> Self {
+    fn of(op: OpRef<'_>, activity: Activity, elapsed: Duration) -> Self {
         let holds = op.tickets().iter().enumerate().filter_map(|(access, ticket)| {
             ticket.node().with_rare(|rare| {
                 let waiting = rare.waiters().count();
@@ -99,7 +99,6 @@ impl ActiveOperation {
                 })
             })
         });
-        let elapsed = Duration::from_nanos(now().saturating_sub(since));
         Self { operation: OperationLabel::of(op), activity, elapsed, holds: holds.collect() }
     }
 }
@@ -111,9 +110,12 @@ impl StallReport {
         }
         // Threads that share a loop run the same operation, and a deferred one may still be running.
         let mut active = std::collections::BTreeMap::new();
+        // One reading for all, so that a pause between two of them cannot change their order.
+        let now = now();
         let mut note = |op: OpRef<'_>, activity, since| {
+            let elapsed = Duration::from_nanos(now.saturating_sub(since));
             let key = (op.tickets().as_ptr().addr(), op.position());
-            active.entry(key).or_insert_with(|| ActiveOperation::of(op, activity, since));
+            active.entry(key).or_insert_with(|| ActiveOperation::of(op, activity, elapsed));
         };
         for seat in &runtime.seats {
             seat.inspect(|op| note(op, Activity::Running, seat.public.pace.since()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use varflow::{Activity, Builder, ErrorKind, ThreadedEngine};
+use varflow::{ActiveOperation, Activity, Builder, ErrorKind, ThreadedEngine};
 
 use crate::harness::{Drops, Gate, MOMENT, blamed};
 use crate::support::*;
@@ -146,11 +146,13 @@ fn a_stall_names_the_work_and_who_waits_for_it() {
     x.set_name("x");
     (0..50).for_each(|_| push_increment(&engine, &x));
     engine.op("print").push(x.read(), |_| {});
-    eventually(|| engine.stall_report().to_string().contains("`print`"));
+    // `print` waits for the increments to be issued before it waits for the device.
+    let awaits_device = |active: &&ActiveOperation| active.activity == Activity::AwaitingDevice;
+    eventually(|| engine.stall_report().active.iter().filter(awaits_device).count() == 2);
     let report = engine.stall_report();
     let names: Vec<_> = report.active.iter().map(|active| active.operation.name.clone()).collect();
     assert_eq!(names, [Some("fill".into()), Some("increment".into())]);
-    assert!(report.active.iter().all(|active| active.activity == Activity::AwaitingDevice));
+    assert!(report.to_string().contains("`print`"), "{report}");
     assert_eq!(report.active[1].holds[0].name.as_deref(), Some("x"));
     assert_eq!(report.pending, 52);
 }
