@@ -4,8 +4,6 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use crossbeam_utils::CachePadded;
-
 use super::op::Op;
 use super::platform::prefetch_for_write;
 use crate::Error;
@@ -38,6 +36,12 @@ pub(crate) struct Node {
 /// The value if it fits, and otherwise a pointer to it.
 #[repr(C, align(16))]
 struct Storage(MaybeUninit<[u8; 80]>);
+
+/// A value on the heap, far enough from its neighbours that writing it disturbs none of them.
+/// Margins are used since allocators are several times slower at aligning.
+#[repr(C)]
+struct Apart<T>(Margin, T, Margin);
+type Margin = MaybeUninit<[u8; 64]>;
 
 #[derive(Default)]
 pub(crate) struct Rare {
@@ -196,8 +200,8 @@ impl Node {
         if Self::fits::<T>() {
             return self.storage.get().cast();
         }
-        // SAFETY: `NodePool::allocate` stored the box and a pointer to the value in it.
-        unsafe { self.storage.get().cast::<(*mut CachePadded<T>, *mut T)>().read().1 }
+        // SAFETY: `NodePool::allocate` stored the box.
+        unsafe { &raw mut (*self.storage.get().cast::<*mut Apart<T>>().read()).1 }
     }
 
     /// Moves the value out, unless that has happened before.
@@ -215,7 +219,7 @@ impl Node {
             if Self::fits::<T>() {
                 storage.cast::<T>().read()
             } else {
-                Box::from_raw(storage.cast::<(*mut CachePadded<T>, *mut T)>().read().0).into_inner()
+                Box::from_raw(storage.cast::<*mut Apart<T>>().read()).1
             }
         })
     }
@@ -243,9 +247,8 @@ impl NodePool {
             if Node::fits::<T>() {
                 storage.cast::<T>().write(value);
             } else {
-                // Padded, so that writing it disturbs no neighbour on the heap.
-                let padded = Box::into_raw(Box::new(CachePadded::new(value)));
-                storage.cast::<(*mut CachePadded<T>, *mut T)>().write((padded, &mut **padded));
+                let apart = Box::new(Apart(Margin::uninit(), value, Margin::uninit()));
+                storage.cast::<*mut Apart<T>>().write(Box::into_raw(apart));
             }
         }
         node.holds_value.store(true, Relaxed);
@@ -278,8 +281,8 @@ impl NodePool {
     pub(crate) fn recycle(&self, nodes: &[&'static Node]) {
         for node in nodes {
             node.set_failure(None);
-            let rare = node.rare.lock().take();
-            drop(rare);
+            // The rest is empty by now, and kept for the next variable that anything is parked on.
+            node.rare.lock().iter_mut().for_each(|rare| rare.name = None);
         }
         self.0.lock().free.extend(nodes);
     }

@@ -1,12 +1,13 @@
 //! The handle: making tensors, and reading them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use ndarray::{ArrayBase, ArrayD, Data, Dimension};
-use parking_lot::Mutex;
 use varflow::{Queue, Var};
 
+use super::known::KnownType;
 use super::{Result, TensorError};
 use crate::array::{Array, ArrayError, ArrayType, Blob, DType, Device, Element, Shape};
 
@@ -20,17 +21,16 @@ pub struct Tensor(Arc<Shared>);
 struct Shared {
     var: Var<Blob>,
     engine: Queue<'static>,
-    /// The type that the variable has at a version. Whoever else holds the variable may write any
-    /// type to it, so this counts only while that version is the latest.
-    known: Mutex<Option<(u64, ArrayType)>>,
+    known: KnownType,
     device: Device,
 }
 
 impl Tensor {
     /// Moves `array` onto an engine.
     pub fn new(engine: &Queue<'static>, array: Array) -> Self {
-        let ty = array.ty().clone();
-        Self::of(engine, engine.var(array.into()), Some((0, ty)))
+        let known = KnownType::default();
+        known.learn(0, array.ty());
+        Self::of(engine.clone(), engine.var(array.into()), known, Device::Cpu)
     }
 
     /// A copy of `values`, which are in row-major order.
@@ -66,13 +66,12 @@ impl Tensor {
 
     /// A handle on a variable that exists, such as a workspace's blob. Nothing is copied.
     pub fn from_var(var: Var<Blob>) -> Self {
-        Self::of(&var.engine(), var, None)
+        Self::of(var.engine(), var, KnownType::default(), Device::Cpu)
     }
 
     /// A tensor that the next push will write.
     pub(super) fn unset(engine: &Queue<'static>, device: Device) -> Self {
-        let (var, engine) = (engine.var(Blob::Unset), engine.clone());
-        Self(Arc::new(Shared { var, engine, known: Mutex::default(), device }))
+        Self::of(engine.clone(), engine.var(Blob::Unset), KnownType::default(), device)
     }
 
     /// Where the operators that write this tensor run; see [`to_device`](Self::to_device).
@@ -80,13 +79,9 @@ impl Tensor {
         self.0.device
     }
 
-    fn of(engine: &Queue<'static>, var: Var<Blob>, known: Option<(u64, ArrayType)>) -> Self {
-        Self(Arc::new(Shared {
-            var,
-            engine: engine.clone(),
-            known: Mutex::new(known),
-            device: Device::Cpu,
-        }))
+    #[inline]
+    fn of(engine: Queue<'static>, var: Var<Blob>, known: KnownType, device: Device) -> Self {
+        Self(Arc::new(Shared { var, engine, known, device }))
     }
 
     /// The variable, to name in pushes of one's own.
@@ -102,12 +97,17 @@ impl Tensor {
     /// The element type and shape, if they are known without waiting. They are not after a write by
     /// a net or a plain push, or where they depend on values.
     pub fn known_type(&self) -> Option<ArrayType> {
-        let (version, ty) = self.0.known.lock().clone()?;
-        (version == self.var().version()).then_some(ty)
+        self.latest_type().map(Cow::into_owned)
     }
 
-    pub(super) fn learn_type(&self, version: u64, ty: ArrayType) {
-        *self.0.known.lock() = Some((version, ty));
+    #[inline]
+    pub(super) fn latest_type(&self) -> Option<Cow<'_, ArrayType>> {
+        self.0.known.at(self.var().version())
+    }
+
+    #[inline]
+    pub(super) fn learn_type(&self, version: u64, ty: &ArrayType) {
+        self.0.known.learn(version, ty);
     }
 
     /// The dimensions. This waits only if they are not [known](Self::known_type).
@@ -130,7 +130,7 @@ impl Tensor {
         // If a write slips in after this, the version is stale and the type is never used.
         let version = self.var().version();
         let ty = self.var().with(|blob| blob.ty().cloned())?.ok_or(TensorError::NotAnArray)?;
-        self.learn_type(version, ty.clone());
+        self.learn_type(version, &ty);
         Ok(ty)
     }
 

@@ -22,6 +22,7 @@ mod backlog;
 mod call;
 mod device;
 mod handle;
+mod known;
 mod methods;
 mod push;
 #[cfg(test)]

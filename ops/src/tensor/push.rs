@@ -44,32 +44,37 @@ pub(super) struct Application<'a> {
     pub seed: u64,
 }
 
-impl Application<'_> {
+/// An input's type, if it is known.
+type Known<'a> = Option<Cow<'a, ArrayType>>;
+
+impl<'a> Application<'a> {
     /// Pushes the operator on its outputs' engine. With [`Report::Later`] it always succeeds.
     #[track_caller]
     pub fn push(self, report: Report) -> Result<()> {
         let engine = self.outputs[0].engine();
-        let known: SmallVec<[_; 4]> = self.known_inputs();
-        let types = match self.check(engine, &known) {
-            Ok(types) => types,
+        // Filled in place, since moving such large values costs as much as making them.
+        let (mut known, mut types) = (SmallVec::new(), OutputTypes::default());
+        self.know_inputs(&mut known);
+        match self.check(engine, &known, &mut types) {
+            Ok(()) => {}
             Err(error) if report == Report::Now => return Err(error),
             Err(error) => {
                 let output = self.outputs[0].var().write();
                 engine.op(self.op.name()).push_fallible(output, |_| Err(cause(error)));
                 return Ok(());
             }
-        };
+        }
         let written = (0..self.outputs.len()).map(|output| types.get(output)?.as_ref());
-        let sizes = known.iter().map(Option::as_ref).chain(written);
+        let sizes = known.iter().map(Option::as_deref).chain(written);
         let charge = Charge::new(
             sizes.map(|ty| ty.and_then(|ty| ty.bytes().ok()).unwrap_or(UNKNOWN_BYTES)).sum(),
         );
         // If another thread's write comes between this and the push, the next version is not the latest.
-        let versions: SmallVec<[u64; 2]> =
-            self.outputs.iter().map(|output| output.var().version()).collect();
+        let mut versions = SmallVec::<[u64; 2]>::new();
+        self.outputs.iter().for_each(|output| versions.push(output.var().version()));
 
-        let slots: SmallVec<[Slot; 4]> =
-            self.inputs.iter().map(|&input| self.slot(input)).collect();
+        let mut slots = SmallVec::new();
+        self.inputs.iter().for_each(|&input| slots.push(self.slot(input)));
         let separate =
             self.inputs.iter().zip(&slots).filter(|(_, slot)| matches!(slot, Slot::Read));
         let reads: List<_> =
@@ -103,26 +108,26 @@ impl Application<'_> {
 
         for ((output, version), ty) in self.outputs.iter().zip(versions).zip(types.iter()) {
             if let Some(ty) = ty {
-                output.learn_type(version + 1, ty.clone());
+                output.learn_type(version + 1, ty);
             }
         }
         Ok(())
     }
 
-    fn known_inputs(&self) -> SmallVec<[Option<ArrayType>; 4]> {
-        let mut known: SmallVec<[_; 4]> =
-            self.inputs.iter().map(|input| input.tensor()?.known_type()).collect();
+    fn know_inputs(&self, known: &mut SmallVec<[Known<'a>; 4]>) {
+        for input in self.inputs {
+            known.push(input.tensor().and_then(Tensor::latest_type));
+        }
         let dtype = known.iter().flatten().next().map(|ty| ty.dtype);
         for (ty, _) in
             known.iter_mut().zip(self.inputs).filter(|(_, input)| input.tensor().is_none())
         {
-            *ty = dtype.map(|dtype| ArrayType::new(dtype, Shape::scalar()));
+            *ty = dtype.map(|dtype| Cow::Owned(ArrayType::new(dtype, Shape::scalar())));
         }
-        known
     }
 
-    /// Checks what can be checked now, and gives the outputs' types: none if an input's is unknown.
-    fn check(&self, engine: &Queue, known: &[Option<ArrayType>]) -> Result<OutputTypes> {
+    /// Checks what can be checked now, and sets the outputs' types: none if an input's is unknown.
+    fn check(&self, engine: &Queue, known: &[Known], types: &mut OutputTypes) -> Result<()> {
         let mut tensors = self
             .inputs
             .iter()
@@ -137,11 +142,12 @@ impl Application<'_> {
         if (1..self.outputs.len()).any(repeated) {
             return Err(varflow::Error::from(ErrorKind::Aliased).into());
         }
-        let operands = known.iter().map(|ty| ty.as_ref().map(Operand::Type));
-        let Some(operands) = operands.collect::<Option<SmallVec<[_; 4]>>>() else {
-            return Ok(OutputTypes::default());
-        };
-        self.op.infer(&operands).map_err(TensorError::of_operator(self.op.name()))
+        let mut operands = SmallVec::<[_; 4]>::new();
+        for ty in known {
+            let Some(ty) = ty else { return Ok(()) };
+            operands.push(Operand::Type(ty));
+        }
+        self.op.infer_sized(&operands, types).map_err(TensorError::of_operator(self.op.name()))
     }
 
     fn slot(&self, input: Source) -> Slot {
@@ -186,7 +192,8 @@ impl Body {
         reads: Values<Read<Blob>>,
         outputs: impl IntoIterator<Item = &'a mut Blob>,
     ) -> operators::Result<()> {
-        let mut outputs: SmallVec<[&mut Blob; 4]> = outputs.into_iter().collect();
+        let (views, mut outputs) = (outputs, SmallVec::<[&mut Blob; 4]>::new());
+        views.into_iter().for_each(|output| outputs.push(output));
         let mut scalar = Blob::Unset;
         for slot in &self.slots {
             if let Slot::Scalar(value) = *slot {
@@ -194,13 +201,14 @@ impl Body {
                 scalar = scalar_like(beside.map_or(DType::F32, |ty| ty.dtype), value)?.into();
             }
         }
-        let mut reads = reads.iter();
-        let inputs = self.slots.iter().map(|slot| match *slot {
-            Slot::Read => Input::Blob(reads.next().expect("there is a read for each such slot")),
-            Slot::Output(output) => Input::Output(output),
-            Slot::Scalar(_) => Input::Blob(&scalar),
-        });
-        let inputs: SmallVec<[Input; 8]> = inputs.collect();
+        let (mut reads, mut inputs) = (reads.iter(), SmallVec::<[Input; 8]>::new());
+        for slot in &self.slots {
+            inputs.push(match *slot {
+                Slot::Read => Input::Blob(reads.next().expect("each such slot has a read")),
+                Slot::Output(output) => Input::Output(output),
+                Slot::Scalar(_) => Input::Blob(&scalar),
+            });
+        }
         self.op.run_with(gpu, &inputs, &mut outputs, Some(&mut Generator::new(self.seed))).map(drop)
     }
 }

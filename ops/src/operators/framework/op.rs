@@ -133,11 +133,16 @@ impl Op {
     /// Applies the shape rule without running.
     pub fn infer(&self, inputs: &[Operand]) -> Result<OutputTypes> {
         let mut types = OutputTypes::default();
-        self.infer_into(inputs, &mut types)?;
+        self.infer_sized(inputs, &mut types).map(|()| types)
+    }
+
+    /// [`infer`](Self::infer), into `types`, which must be empty.
+    pub(crate) fn infer_sized(&self, inputs: &[Operand], types: &mut OutputTypes) -> Result<()> {
+        self.infer_into(inputs, types)?;
         for ty in types.iter().flatten() {
             ty.bytes()?;
         }
-        Ok(types)
+        Ok(())
     }
 
     /// Estimates the work of a run on such inputs.
