@@ -25,6 +25,8 @@ pub struct Finish<'a> {
     pub scale: Option<&'a [f32]>,
     /// A term for each column.
     pub bias: Option<&'a [f32]>,
+    /// A term for each row.
+    pub row_bias: Option<&'a [f32]>,
     /// A term for each element, and the distance between its rows.
     pub residual: Option<(&'a [f32], usize)>,
     /// The least and the greatest value.
@@ -39,6 +41,7 @@ impl Finish<'_> {
         Self {
             scale: self.scale.map(|scale| skip(scale, col)),
             bias: self.bias.map(|bias| skip(bias, col)),
+            row_bias: self.row_bias.map(|bias| skip(bias, row)),
             residual: self.residual.map(|(terms, step)| (skip(terms, row * step + col), step)),
             clamp: self.clamp,
         }
@@ -73,6 +76,7 @@ impl<'a> Block<'a> {
     pub fn finished_by(self, finish: Finish<'a>) -> Self {
         if !self.is_empty() {
             assert!(finish.scale.iter().chain(&finish.bias).all(|row| row.len() >= self.cols));
+            assert!(finish.row_bias.is_none_or(|bias| bias.len() >= self.rows));
             assert!(finish.residual.is_none_or(|(terms, step)| {
                 terms.len() >= (self.rows - 1).saturating_mul(step).saturating_add(self.cols)
             }));
@@ -187,8 +191,8 @@ impl<'a> Block<'a> {
 
     /// Applies the finishing steps to values that were written without them.
     pub fn finish_in_place(&mut self) {
-        let Finish { scale, bias, residual, clamp } = self.finish;
-        if scale.is_some() || bias.is_some() || residual.is_some() || clamp.is_some() {
+        let Finish { scale, bias, row_bias, residual, clamp } = self.finish;
+        if scale.or(bias).or(row_bias).is_some() || residual.is_some() || clamp.is_some() {
             // SAFETY: these are the block's own rows.
             unsafe { self.finish_rows(self.start, self.stride) };
         }
@@ -325,6 +329,14 @@ impl<'a> Block<'a> {
                 for v in 0..V {
                     let bias = last.of_vector(v, V).load(bias.as_ptr().add(col + v * ops.len()));
                     for r in 0..R {
+                        tile[r][v] = ops.add(tile[r][v], bias);
+                    }
+                }
+            }
+            if let Some(bias) = self.finish.row_bias {
+                for r in 0..R {
+                    let bias = ops.splat(*bias.get_unchecked(row + r));
+                    for v in 0..V {
                         tile[r][v] = ops.add(tile[r][v], bias);
                     }
                 }

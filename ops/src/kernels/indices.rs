@@ -1,5 +1,7 @@
 //! Lists of indices, and the loops that follow them.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
@@ -13,6 +15,8 @@ use super::split::{for_chunks_of, for_elements, for_rows};
 
 /// The bytes of a row that takes much longer to update than to skip.
 const WIDE_ROW: usize = 128;
+/// How many entries a thread looks through at a time, for those in its share of a table.
+const SIFTED: usize = 256;
 
 /// Integers of either width. Telling them apart costs a predictable branch for each row.
 #[derive(Clone, Copy)]
@@ -124,23 +128,24 @@ impl Selection<'_> {
         let (entries, rows) = (values.len() / width, tables[0].len() / width);
         let update_share = |first: usize, mut tables: [&mut [T]; N]| {
             let len = tables[0].len();
-            let own = || {
-                let starts = self.starting_at(0).map(move |row| (row * width).wrapping_sub(first));
-                values.chunks(width).zip(starts).filter(move |(_, start)| *start < len)
-            };
-            let mut ahead = own().skip(LOOK_AHEAD / 2);
-            for (values, start) in own() {
-                if let Some((_, next)) = ahead.next() {
-                    tables
-                        .iter()
-                        .filter_map(|table| table.get(next..next + width))
-                        .for_each(prefetch);
+            let (mut chosen, mut own) = (self.starting_at(0), [(0, 0); SIFTED]);
+            for batch in (0..entries).step_by(SIFTED) {
+                // Without a branch, which would be a guess for every entry.
+                let mut count = 0;
+                for (entry, row) in (batch..entries.min(batch + SIFTED)).zip(&mut chosen) {
+                    own[count] = (entry * width, (row * width).wrapping_sub(first));
+                    count += usize::from(own[count].1 < len);
                 }
-                let span = start..start + width;
-                body(
-                    values,
-                    tables.each_mut().map(|table| table.get_mut(span.clone()).unwrap_or_default()),
-                );
+                let own = &own[..count];
+                for (index, &(from, start)) in own.iter().enumerate() {
+                    if let Some(&(from, start)) = own.get(index + LOOK_AHEAD / 2) {
+                        let rows =
+                            tables.iter().filter_map(|table| table.get(start..start + width));
+                        prefetch(rows.chain([&values[from..from + width]]));
+                    }
+                    let rows = tables.each_mut().map(|table| table.get_mut(start..start + width));
+                    body(&values[from..from + width], rows.map(Option::unwrap_or_default));
+                }
             }
         };
         // Each share of the rows goes through all the indices, which pays only for wide rows.
@@ -164,11 +169,13 @@ fn wrapped(index: i64, size: usize) -> usize {
     (if index < 0 { index + size as i64 } else { index }) as usize
 }
 
-/// Starts fetching the beginning of a row; the processor follows a long one by itself.
-fn prefetch<T>(row: &[T]) {
-    let lines = size_of_val(row).div_ceil(CACHE_LINE * size_of::<f32>()).min(8);
-    with_isa!(|isa| for line in 0..lines {
-        isa.f32().prefetch(row.as_ptr().cast::<f32>().wrapping_add(line * CACHE_LINE));
+/// Starts fetching the beginning of each row; the processor follows a long one by itself.
+#[inline(always)]
+fn prefetch<'a, T: 'a>(rows: impl Iterator<Item = &'a [T]>) {
+    with_isa!(|isa| for row in rows {
+        for line in 0..size_of_val(row).div_ceil(CACHE_LINE * size_of::<f32>()).min(8) {
+            isa.f32().prefetch(row.as_ptr().cast::<f32>().wrapping_add(line * CACHE_LINE));
+        }
     });
 }
 
@@ -190,16 +197,40 @@ const LOOK_AHEAD: usize = 16;
 impl Bags<'_> {
     /// Sums each bag's rows, of `width` floats, into a row of `y`.
     pub fn sum(&self, y: &mut [f32], table: &[f32], width: usize) {
-        let entries = self.indices.map_or(table.len() / width, Indices::len);
+        match self.indices {
+            Some(Indices::I32(rows)) => {
+                self.sum_rows(y, table, width, rows.len(), |at| rows[at] as _)
+            }
+            Some(Indices::I64(rows)) => {
+                self.sum_rows(y, table, width, rows.len(), |at| rows[at] as _)
+            }
+            None => self.sum_rows(y, table, width, table.len() / width, |at| at),
+        }
+    }
+
+    /// `row_of` gives the row of each of the `entries`.
+    fn sum_rows(
+        &self,
+        y: &mut [f32],
+        table: &[f32],
+        width: usize,
+        entries: usize,
+        row_of: impl Fn(usize) -> usize + Copy + Sync,
+    ) {
         let work = (entries / self.lengths.len() + 1) * (width + CACHE_LINE);
         for_rows(y, width, work, |first, y| {
             let mut entry: usize = self.lengths[..first].iter().map(|&len| len as usize).sum();
+            let start_of = move |entry: usize| row_of(entry.min(entries - 1)) * width;
             with_isa!(|isa| for (y, &len) in y.chunks_mut(width).zip(&self.lengths[first..]) {
-                let bag = Bag { bags: self, table, width, entries: entry..entry + len as usize };
-                let done = bag.sum_columns::<_, 8>(isa, y, 0);
-                let done = bag.sum_columns::<_, 4>(isa, y, done);
-                let done = bag.sum_columns::<_, 2>(isa, y, done);
-                bag.sum_columns::<_, 1>(isa, y, done);
+                let (own, scale) = (entry..entry + len as usize, self.scale(len as usize));
+                let bag = Bag { table, start_of, weights: self.weights, entries: own, scale };
+                let done = bag.sum_vectors::<_, 8>(isa, y, 0);
+                let done = bag.sum_vectors::<_, 4>(isa, y, done);
+                let done = bag.sum_vectors::<_, 2>(isa, y, done);
+                let done = bag.sum_vectors::<_, 1>(isa, y, done);
+                if done < width {
+                    bag.sum_columns::<_, 1>(isa, &mut y[done..], done);
+                }
                 entry += len as usize;
             });
         });
@@ -227,47 +258,45 @@ impl Bags<'_> {
     }
 }
 
-struct Bag<'a> {
-    bags: &'a Bags<'a>,
+struct Bag<'a, F> {
     table: &'a [f32],
-    width: usize,
-    entries: std::ops::Range<usize>,
+    /// Where an entry's row starts. It may be asked past the last entry.
+    start_of: F,
+    weights: Option<&'a [f32]>,
+    entries: Range<usize>,
+    scale: f32,
 }
 
-impl Bag<'_> {
-    /// Sums columns from `col` on, `V` vectors at a time in registers, and returns the first that is
-    /// left. With `V = 1` none is.
+impl<F: Fn(usize) -> usize> Bag<'_, F> {
+    /// Sums columns from `col` on while `V` whole vectors are left, and returns where it stopped.
     #[inline(always)]
-    fn sum_columns<I: Isa, const V: usize>(&self, isa: I, y: &mut [f32], mut col: usize) -> usize {
-        let ops = isa.f32();
-        let span = V * ops.len();
-        while col + span <= self.width || (V == 1 && col < self.width) {
-            let span = if V == 1 { span.min(self.width - col) } else { span };
-            let mut sums = [ops.zero(); V];
-            let (columns, width) = (&self.table[col..], self.width);
-            let Bags { indices, weights, .. } = *self.bags;
-            for entry in self.entries.clone() {
-                let row = indices.map_or(entry, |indices| indices.get(entry) as usize);
-                if let Some(next) = indices.filter(|indices| entry + LOOK_AHEAD < indices.len()) {
-                    let next = columns
-                        .as_ptr()
-                        .wrapping_add(next.get(entry + LOOK_AHEAD) as usize * width);
-                    for line in 0..(V * ops.len()).div_ceil(CACHE_LINE) {
-                        ops.prefetch(next.wrapping_add(line * CACHE_LINE));
-                    }
-                }
-                let row = &columns[row * width..][..span];
-                let weight = ops.splat(weights.map_or(1.0, |weights| weights[entry]));
-                for (index, sum) in sums.iter_mut().enumerate() {
-                    *sum = ops.mul_add(weight, simd::load(isa, &row[index * ops.len()..]), *sum);
-                }
-            }
-            let scale = ops.splat(self.bags.scale(self.entries.len()));
-            for (index, sum) in sums.into_iter().enumerate() {
-                simd::store(isa, ops.mul(sum, scale), &mut y[col + index * ops.len()..]);
-            }
+    fn sum_vectors<I: Isa, const V: usize>(&self, isa: I, y: &mut [f32], mut col: usize) -> usize {
+        let span = V * isa.f32().len();
+        while let Some(y) = y.get_mut(col..col + span) {
+            self.sum_columns::<I, V>(isa, &mut y[..span], col);
             col += span;
         }
         col
+    }
+
+    /// Fills `y`, which takes up `V` vectors, with the sums of the columns from `col` on.
+    #[inline(always)]
+    fn sum_columns<I: Isa, const V: usize>(&self, isa: I, y: &mut [f32], col: usize) {
+        let (ops, columns) = (isa.f32(), &self.table[col.min(self.table.len())..]);
+        let mut sums = [ops.zero(); V];
+        for entry in self.entries.clone() {
+            let next = columns.as_ptr().wrapping_add((self.start_of)(entry + LOOK_AHEAD));
+            for line in 0..(V * ops.len()).div_ceil(CACHE_LINE) {
+                ops.prefetch(next.wrapping_add(line * CACHE_LINE));
+            }
+            let row = &columns[(self.start_of)(entry)..][..y.len()];
+            let weight = ops.splat(self.weights.map_or(1.0, |weights| weights[entry]));
+            for (index, sum) in sums.iter_mut().enumerate() {
+                *sum = ops.mul_add(weight, simd::load(isa, &row[index * ops.len()..]), *sum);
+            }
+        }
+        for (index, sum) in sums.into_iter().enumerate() {
+            simd::store(isa, ops.mul(sum, ops.splat(self.scale)), &mut y[index * ops.len()..]);
+        }
     }
 }

@@ -10,7 +10,7 @@ mod winograd;
 use self::patches::Patches;
 pub use self::pooled::Pooled;
 pub use self::winograd::Tiling;
-use super::block::{Block, CACHE_LINE};
+use super::block::{Block, CACHE_LINE, Finish};
 use super::cuts::{Cuts, parts_for, saturate};
 use super::layout::{Images, Order, for_chunks};
 use super::matmul::tile::TILE_ROWS;
@@ -184,17 +184,14 @@ impl Convolution {
             .map_or(1, |_| parts_for(cycles));
         out.for_rows(Cuts::new(out.rows(), outputs, parts), |planes, mut out| {
             for (start, plane) in planes.enumerate().step_by(outputs) {
-                let (channel, mut out) =
+                let (channel, out) =
                     (plane % (self.groups * outputs), out.part(start..start + outputs, 0..pixels));
                 let left = Matrix::new(&filter[channel * inputs..], outputs, inputs);
                 let right =
                     Matrix::new(&input[plane / outputs * inputs * pixels..], inputs, pixels);
-                multiply(left, Right::Plain(right), out.part(0..outputs, 0..pixels))?;
-                for (row, bias) in
-                    bias.iter().flat_map(|bias| &bias[channel..][..outputs]).enumerate()
-                {
-                    out.row(row).iter_mut().for_each(|sum| *sum += bias);
-                }
+                let row_bias = bias.map(|bias| &bias[channel..]);
+                let out = out.finished_by(Finish { row_bias, ..Finish::default() });
+                multiply(left, Right::Plain(right), out)?;
             }
             Ok(())
         })

@@ -133,6 +133,9 @@ fn multiply_grid(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Allo
         return multiply_grid(left, Right::Packed(&Packed::new(right)?), out);
     }
     let parts = parts_for(product_cycles(rows, cols, depth));
+    if parts == 1 && !out.is_empty() {
+        return multiply_cell(&left, right, 0, 0, out);
+    }
     let col_unit =
         if rows <= FLAT_TILE_ROWS { simd::lanes() * MOST_VECTORS } else { panel_width() };
     let (least_rows, by_column) = match right {
