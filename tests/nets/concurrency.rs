@@ -187,8 +187,11 @@ fn try_start_refuses_at_the_limit() {
     let net = held_update(&workspace, &Counter::default(), &release);
     let attempts: Vec<_> = (0..20).map(|_| net.try_start(RunOptions::default())).collect();
     release.raise();
-    assert!(is_engine(attempts[19].as_ref().unwrap_err(), ErrorKind::Full));
-    assert_eq!(floats(&workspace, "w"), [10.0 + attempts.iter().flatten().count() as f32]);
+    // Which are let in depends on when their unblocked parts end, but each keeps a place.
+    let (started, refused): (Vec<_>, Vec<_>) = attempts.into_iter().partition(Result::is_ok);
+    assert!((1..=8).contains(&started.len()));
+    assert!(refused.into_iter().all(|run| is_engine(&run.unwrap_err(), ErrorKind::Full)));
+    assert_eq!(floats(&workspace, "w"), [10.0 + started.len() as f32]);
 }
 
 #[test]
