@@ -66,10 +66,12 @@ fn finishing_touches_only_the_block() {
             let (a, b) = (noise(rows * depth, 1), noise(depth * cols, 2));
             let (scale, bias, residual) = (noise(cols, 3), noise(cols, 4), noise(rows * cols, 5));
             let (stride, product) = (cols + 5, reference(&a, &b, shape));
+            let row_bias = noise(rows, 6);
             let finished = |index: usize| match (index / stride, (index % stride).wrapping_sub(2)) {
                 (row, col) if col < cols => {
                     let at = row * cols + col;
-                    (product[at] * scale[col] + bias[col] + residual[at]).clamp(0.0, 2.0)
+                    (product[at] * scale[col] + bias[col] + row_bias[row] + residual[at])
+                        .clamp(0.0, 2.0)
                 }
                 _ => -7.0,
             };
@@ -78,7 +80,8 @@ fn finishing_touches_only_the_block() {
             let stored = transposed(&b, depth, cols);
             let right = Matrix::new(&stored, cols, depth).transposed();
             let (scale, bias, residual) = (Some(&*scale), Some(&*bias), Some((&*residual, cols)));
-            let finish = Finish { scale, bias, residual, clamp: Some((0.0, 2.0)) };
+            let (row_bias, clamp) = (Some(&*row_bias), Some((0.0, 2.0)));
+            let finish = Finish { scale, bias, row_bias, residual, clamp };
             for right in [Right::Plain(right), Right::Packed(&Packed::new(right).unwrap())] {
                 let mut out = vec![-7.0; rows * stride];
                 let mut whole = Block::new(&mut out, stride);
