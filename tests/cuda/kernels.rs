@@ -62,9 +62,26 @@ fn rows_that_take_several_warps() {
 
 #[test]
 fn sums_along_any_axes() {
-    for axes in [&[0][..], &[1], &[2], &[0, 2], &[0, 1, 2]] {
-        agree("ReduceMean", &[Floats(&[40, 3, 2100])], 1, |op| _ = op.set("axes", axes.to_vec()));
+    // The last two are large enough to be summed in parts.
+    for shape in [[40, 3, 2100], [2111, 3, 43], [3, 5, 20_011]] {
+        for axes in [&[0][..], &[1], &[2], &[0, 2], &[0, 1, 2]] {
+            agree("ReduceMean", &[Floats(&shape)], 1, |op| _ = op.set("axes", axes.to_vec()));
+        }
     }
+}
+
+#[test]
+fn more_elements_than_a_grid_has_threads() {
+    let long = || Floats(&[(9 << 20) + 5]);
+    agree("Tanh", &[long()], 1, |_| ());
+    agree("Sub", &[long(), Floats(&[1])], 1, |_| ());
+}
+
+#[test]
+fn a_filter_too_large_to_have_a_gradient_for_each_image() {
+    let inputs =
+        [Floats(&[17, 1024, 1, 1]), Floats(&[1024, 1024, 1, 1]), Floats(&[17, 1024, 1, 1])];
+    agree("ConvGradient", &inputs, 2, |op| _ = op.set("kernel", 1));
 }
 
 #[test]

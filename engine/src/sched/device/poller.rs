@@ -20,7 +20,7 @@ const HASTE: u64 = 200_000;
 /// Its shortest and longest pause otherwise. Each query competes with launches for the driver.
 const PAUSE: std::ops::Range<u64> = 50_000..2_000_000;
 /// A pause adds at most this fraction to the time that the work has taken.
-const PAUSES_PER_WAIT: u64 = 8;
+const PAUSES_PER_WAIT: u64 = 32;
 
 /// Work that has been issued and has not retired: one operation, or a batch.
 pub(super) struct Flight {

@@ -15,6 +15,22 @@ typedef unsigned char Byte;
     for (Index i = (Index)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
          i += (Index)gridDim.x * blockDim.x)
 
+// Sets each `out[i]` to `value(i)`. A thread computes several values before it stores any: `out` may
+// be an input, so the compiler would otherwise keep only one element's loads in flight.
+template <class T, class Value>
+INLINE void set_each(T* out, Index count, Value value) {
+    constexpr int TOGETHER = 4;
+    Index step = (Index)gridDim.x * blockDim.x, i = (Index)blockIdx.x * blockDim.x + threadIdx.x;
+    for (; i + (TOGETHER - 1) * step < count; i += TOGETHER * step) {
+        T values[TOGETHER];
+#pragma unroll
+        for (int k = 0; k < TOGETHER; k++) values[k] = value(i + k * step);
+#pragma unroll
+        for (int k = 0; k < TOGETHER; k++) out[i + k * step] = values[k];
+    }
+    for (; i < count; i += step) out[i] = value(i);
+}
+
 // Shares `count` rows among the blocks, and a row's elements among a block's threads.
 #define FOR_EACH_ROW(row, count) for (Index row = blockIdx.x; row < (count); row += gridDim.x)
 #define FOR_EACH_IN_ROW(i, count) for (Index i = threadIdx.x; i < (count); i += blockDim.x)

@@ -163,18 +163,24 @@ impl Columns {
         })
     }
 
-    /// Adds up the images' parts in their order.
+    /// Adds up the images' parts. A small filter's are computed together, as no one fills a device.
     pub fn filter_gradient(&self, launcher: &mut Launcher, [dw, x, dy]: [Region; 3]) -> Result<()> {
         let sizes = [self.0.outputs, self.0.window.output_pixels(), self.depth()];
-        launcher.fill(dw, self.0.groups * self.0.outputs * self.depth(), 0.0, None)?;
-        let product = Product { accumulates: true, ..self.product(sizes, 1) };
+        let (batch, len) = (self.0.batch, self.0.groups * self.0.outputs * self.depth());
+        let apart = batch > 1 && count([batch, len]) <= MAX_COLUMNS;
+        let parts = if apart { launcher.scratch(batch * len)? } else { dw };
+        if !apart {
+            launcher.fill(dw, len, 0.0, None)?;
+        }
+        let mut out = self.filter(parts);
+        // With no stride, `multiply` takes the images one after another.
+        out.strides[0] = if apart { len } else { 0 };
         self.for_chunks(launcher, x, |launcher, images, columns| {
             self.unfold(launcher, x, &images, columns)?;
-            images.enumerate().try_for_each(|(place, image)| {
-                let (dy, columns) =
-                    (self.output(dy).starting_at(0, image), columns.starting_at(0, place));
-                launcher.multiply(product, self.filter(dw), dy, columns.flipped())
-            })
-        })
+            let product = Product { accumulates: !apart, ..self.product(sizes, images.len()) };
+            let [out, dy] = [out, self.output(dy)].map(|all| all.starting_at(0, images.start));
+            launcher.multiply(product, out, dy, columns.flipped())
+        })?;
+        if apart { launcher.sum((dw, &[len]), (parts, &[batch, len]), 1) } else { Ok(()) }
     }
 }

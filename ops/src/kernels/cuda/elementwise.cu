@@ -3,10 +3,10 @@
 
 #define MAP(name, expression)                                         \
     KERNEL map_##name(Index count, float* out, const float* values) { \
-        FOR_EACH(i, count) {                                          \
+        set_each(out, count, [&](Index i) {                           \
             float x = values[i];                                      \
-            out[i] = expression;                                      \
-        }                                                             \
+            return expression;                                        \
+        });                                                           \
     }
 MAP(sigmoid, sigmoid(x))
 MAP(tanh, tanhf(x))
@@ -19,19 +19,30 @@ MAP(abs, fabsf(x))
 
 // NaN passes through.
 KERNEL clamp(Index count, float* out, const float* values, float least, float greatest) {
-    FOR_EACH(i, count) {
+    set_each(out, count, [&](Index i) {
         float x = values[i] < least ? least : values[i];
-        out[i] = x > greatest ? greatest : x;
+        return x > greatest ? greatest : x;
+    });
+}
+
+template <class Combine>
+INLINE void zip(Index count, float* out, const float* left, const float* right, const Walk& walk,
+                Combine combine) {
+    if (walk.rank <= 1) {
+        Offsets steps = walk.axes[0].strides;
+        return set_each(out, count, [&](Index i) {
+            return combine(left[i * steps.first], right[i * steps.second]);
+        });
+    }
+    FOR_EACH(i, count) {
+        Offsets at = walk.at(i);
+        out[i] = combine(left[at.first], right[at.second]);
     }
 }
 
-#define ZIP(name, expression)                                                                     \
+#define ZIP(name, expression)                                                                      \
     KERNEL zip_##name(Index count, float* out, const float* left, const float* right, Walk walk) { \
-        FOR_EACH(i, count) {                                                                      \
-            Offsets at = walk.at(i);                                                              \
-            float a = left[at.first], b = right[at.second];                                       \
-            out[i] = expression;                                                                  \
-        }                                                                                         \
+        zip(count, out, left, right, walk, [](float a, float b) { return expression; });           \
     }
 ZIP(add, a + b)
 ZIP(sub, a - b)
@@ -84,10 +95,10 @@ KERNEL fill(Index count, float* out, float value, const float* factor) {
 
 KERNEL weighted_sum(Index count, float* out, const float* a, const float* a_weight, const float* b,
                     const float* b_weight) {
-    FOR_EACH(i, count) {
+    set_each(out, count, [&](Index i) {
         float first = a_weight ? a[i] * *a_weight : a[i];
-        out[i] = b ? first + b[i] * *b_weight : first;
-    }
+        return b ? first + b[i] * *b_weight : first;
+    });
 }
 
 // The numbers are those of `Draws::uniform`, so both devices drop the same elements.
@@ -104,23 +115,34 @@ KERNEL apply_mask(Index count, float* values, const Byte* mask, float scale) {
     FOR_EACH(i, count) values[i] *= scale * mask[i];
 }
 
-// Sums `terms` values for each output, a block for each.
-KERNEL sum_by_blocks(Index count, float* out, const float* values, Walk outputs, Index terms,
+// There are `count` sums of `terms` values, each cut into parts of `share` terms. The first parts of
+// all the sums come first.
+struct Sums {
+    Index count, terms, share;
+
+    INLINE Index first_term(Index part) const { return part / count * share; }
+    INLINE Index terms_in(Index part) const { return min(share, terms - first_term(part)); }
+};
+
+// Gives each part a block.
+KERNEL sum_by_blocks(Index parts, float* out, const float* values, Sums sums, Walk outputs,
                      Walk within, float divisor) {
-    FOR_EACH_ROW(row, count) {
-        const float* first = values + outputs.at(row).first;
-        float sum = row_sum(terms, [&](Index i) { return first[within.at(i).first]; });
-        if (threadIdx.x == 0) out[row] = sum / divisor;
+    FOR_EACH_ROW(part, parts) {
+        const float* own = values + outputs.at(part % sums.count).first;
+        Index first = sums.first_term(part);
+        float sum = row_sum(sums.terms_in(part), [&](Index i) { return own[within.at(first + i).first]; });
+        if (threadIdx.x == 0) out[part] = sum / divisor;
     }
 }
 
-// The same with a thread for each output, for sums that are short or lie side by side.
-KERNEL sum_by_threads(Index count, float* out, const float* values, Walk outputs, Index terms,
+// Gives each part a thread, for sums that are short or lie side by side.
+KERNEL sum_by_threads(Index parts, float* out, const float* values, Sums sums, Walk outputs,
                       Walk within, float divisor) {
-    FOR_EACH(i, count) {
-        const float* first = values + outputs.at(i).first;
+    FOR_EACH(part, parts) {
+        const float* own = values + outputs.at(part % sums.count).first;
+        Index first = sums.first_term(part), end = first + sums.terms_in(part);
         float sum = 0;
-        for (Index term = 0; term < terms; term++) sum += first[within.at(term).first];
-        out[i] = sum / divisor;
+        for (Index term = first; term < end; term++) sum += own[within.at(term).first];
+        out[part] = sum / divisor;
     }
 }

@@ -13,10 +13,10 @@ use varflow::cuda::{
 use crate::array::Blob;
 
 /// The threads in a block, as `KERNEL` in common.cuh promises.
-const BLOCK: usize = 256;
-const WARP: usize = 32;
+pub(super) const BLOCK: usize = 256;
+pub(super) const WARP: usize = 32;
 /// Enough blocks to fill any device; each loops over what is left.
-const MAX_BLOCKS: usize = 1 << 16;
+const MAX_BLOCKS: usize = 1 << 13;
 
 /// The bytes from some offset to the end of a buffer that a [`Launcher`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

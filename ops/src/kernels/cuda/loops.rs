@@ -2,6 +2,7 @@
 
 use varflow::cuda::Result;
 
+use super::launcher::{BLOCK, WARP};
 use super::{ELEMENTWISE, Launcher, Region};
 use crate::kernels::walk::{Axis, Walk};
 
@@ -11,6 +12,8 @@ pub const MAX_AXES: usize = 6;
 const SHORT_SUM: usize = 32;
 /// This many sums side by side keep a device busy with a thread each.
 const MANY_SUMS: usize = 2048;
+/// With this many terms in all, cutting the sums into parts for more threads pays for a second launch.
+const MANY_TERMS: usize = 1 << 18;
 
 /// A walk as the struct `Walk` of common.cuh.
 ///
@@ -62,18 +65,28 @@ impl Launcher<'_, '_> {
         };
         let (outputs, within) = (record(&part(true)), record(&part(false)));
         let terms = shape.iter().product::<usize>() / count;
-        let rest = [
-            &out as _,
-            &values as _,
-            &outputs as _,
-            &terms as _,
-            &within as _,
-            &(divisor as f32) as _,
-        ];
-        if terms <= SHORT_SUM || (count >= MANY_SUMS && whole.cols().strides[1] != 0) {
-            self.for_each(&ELEMENTWISE, "sum_by_threads", count, &rest)
+        let (is_large, side_by_side) = (count * terms >= MANY_TERMS, whole.cols().strides[1] != 0);
+        let by_threads =
+            terms <= SHORT_SUM || side_by_side && count >= if is_large { WARP } else { MANY_SUMS };
+        let threads = if by_threads { 1 } else { BLOCK };
+        let wanted = if is_large { (MANY_TERMS / 2).div_ceil(count * threads) } else { 1 };
+        let share = terms.div_ceil(wanted).max(SHORT_SUM * threads).min(terms);
+        let parts = terms.div_ceil(share);
+
+        let (target, by) =
+            if parts > 1 { (self.scratch(parts * count)?, 1) } else { (out, divisor) };
+        let (sums, by) = ([count, terms, share], by as f32);
+        let rest = [&target as _, &values as _, &sums as _, &outputs as _, &within as _, &by as _];
+        match by_threads {
+            true => self.for_each(&ELEMENTWISE, "sum_by_threads", parts * count, &rest),
+            false => {
+                self.for_each_row(&ELEMENTWISE, "sum_by_blocks", (parts * count, share), &rest)
+            }
+        }?;
+        if parts > 1 {
+            self.sum((out, &[count]), (target, &[parts, count]), divisor)
         } else {
-            self.for_each_row(&ELEMENTWISE, "sum_by_blocks", (count, terms), &rest)
+            Ok(())
         }
     }
 
