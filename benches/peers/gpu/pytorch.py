@@ -78,7 +78,7 @@ def main() -> None:
     y = torch.zeros(32, device=device)
     report("chain", device, lambda: y.add_(1), repeats=200 if small else 10_000)
     size = 64 if small else 4096
-    a, b, c = (torch.zeros(size, size, device=device) for _ in range(3))
+    a, b, c = (torch.rand(size, size, device=device) - 0.5 for _ in range(3))
     report("gemm", device, lambda: torch.mm(a, b, out=c), repeats=10)
     # `varflow bench` also waits after each step.
     report("mlp", device, mlp(device), runs=200)

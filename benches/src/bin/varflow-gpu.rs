@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use varflow::cuda::{self, Argument, DeviceBuffer, Gemm, Gpu, Launch, Module, Settings};
+use varflow::cuda::{self, DeviceBuffer, Gemm, Gpu, Launch, Module, Settings};
 use varflow::{BodyResult, BoxError, Queue, ThreadedEngine, Var};
 
 type Buffer = DeviceBuffer<f32>;
@@ -47,6 +47,12 @@ fn zeros(engine: &Queue, len: usize) -> Var<Buffer> {
         Ok(())
     });
     variable
+}
+
+/// A GPU runs faster on zeros, which take less power.
+fn random(len: usize) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(0);
+    (0..len).map(|_| rng.f32() - 0.5).collect()
 }
 
 /// Times `parts` calls of `push` and the wait for them all.
@@ -102,29 +108,20 @@ impl Options {
         })
     }
 
-    fn large_operations(&self, engine: &Queue) -> Result {
-        let size = self.size(4096, 64);
-        let [a, b, c] = [(); 3].map(|()| zeros(engine, size * size));
+    fn large_product(&self, engine: &Queue) -> Result {
+        let (size, device) = (self.size(4096, 64), engine.cuda_device(0)?);
+        let [a, b, c] = [(); 3].map(|()| engine.var(Buffer::default()));
+        for factor in [&a, &b] {
+            engine.upload(0, &engine.var(device.pinned_from(&random(size * size))?), factor);
+        }
         report("gemm", engine, 10, || {
-            engine
-                .unnamed()
-                .cuda(0)
-                .push((a.read(), b.read(), c.write()), move |(a, b, c), gpu| {
+            engine.unnamed().cuda(0).push(
+                (a.read(), b.read(), c.write()),
+                move |(a, b, c), gpu| {
+                    gpu.resize(c, size * size)?;
                     Ok(gpu.gemm(&Gemm::new(size, size, size), a, b, c)?)
-                });
-        })?;
-        let fours = self.size(1 << 24, 1 << 10);
-        let [from, to] = [(); 2].map(|()| zeros(engine, 4 * fours));
-        report("copy", engine, 10, || engine.copy_to_device(0, &from, &to))?;
-        report("elementwise", engine, 10, || {
-            engine.unnamed().cuda(0).push((from.read(), to.write()), move |(from, to), gpu| {
-                let arguments: [&dyn Argument; 3] =
-                    [&from.as_slice(), &to.as_mut_slice(), &(fours as u32)];
-                // SAFETY: both buffers hold that many groups of four.
-                Ok(unsafe {
-                    gpu.launch(&KERNELS, "twice", Launch::for_elements(fours), &arguments)
-                }?)
-            });
+                },
+            );
         })
     }
 
@@ -144,7 +141,7 @@ impl Options {
         branches("branches", Settings::default())?;
         self.launches(&engine)?;
         self.pipeline(&engine)?;
-        self.large_operations(&engine)
+        self.large_product(&engine)
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::process::{Command, Output};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use cudarc::driver::CudaContext;
 use varflow::cuda::{self, DeviceBuffer, Gpu, Launch, Module, PinnedBuffer};
 use varflow::{Builder, Engine, EngineKind, Operator, Queue, Var};
 use varflow_stand_in::{Exclusive, Shared};
@@ -55,6 +57,11 @@ impl std::ops::Deref for Turn<Exclusive> {
 
 /// For a test that runs on any driver.
 pub fn any_driver() -> Turn<Option<Shared>> {
+    // A real driver would spend most of the tests' time making a context for each engine.
+    static CONTEXT: OnceLock<Arc<CudaContext>> = OnceLock::new();
+    if uses_installed_driver() {
+        CONTEXT.get_or_init(|| CudaContext::new(0).unwrap());
+    }
     Turn::new((!uses_installed_driver()).then(varflow_stand_in::shared))
 }
 
