@@ -10,7 +10,7 @@ use super::{
 };
 use crate::array::{Array, DType, Shape};
 use crate::kernels::block::Block;
-use crate::kernels::matmul::{Matrix, Packed, Right, is_dotted, multiply, multiply_batch};
+use crate::kernels::matmul::{Batch, Matrix, Packed, Right, is_dotted, multiply};
 use crate::kernels::scratch::count;
 
 /// Dot products of this many terms are as fast as packed weights, and need no copy.
@@ -240,9 +240,8 @@ impl Operator for BatchMatMul {
             let stacked = Matrix::new(left.values, out.rows(), a.factor.cols());
             return b.factor.multiply(stacked, inputs.array(1)?, out);
         }
-        let operands =
-            |index| (left.shifted(a.offset(&batch, index)), right.shifted(b.offset(&batch, index)));
-        Ok(multiply_batch(a.factor.rows(), a.factor.cols(), &operands, out)?)
+        let offsets = &|index| (a.offset(&batch, index), b.offset(&batch, index));
+        Ok(Batch { left, right, offsets }.multiply(out)?)
     }
 
     fn flops(&self, inputs: &Inputs, _: &OutputTypes) -> Result<u64> {

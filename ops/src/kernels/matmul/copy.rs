@@ -47,7 +47,9 @@ pub fn copy_part(source: &Matrix<'_>, rows: Range<usize>, cols: Range<usize>, ta
     if rows.is_empty() || cols.is_empty() {
         return;
     }
-    let (mut row_offsets, mut col_offsets) = (Offsets::default(), Offsets::default());
+    // Taken out of a tuple, the tables would be copied whole in some builds.
+    let mut row_offsets = Offsets::default();
+    let mut col_offsets = Offsets::default();
     for piece_rows in Cuts::at_most(rows.len(), SIDE, PIECE.0).iter() {
         row_offsets.set(&source.rows, shifted(&piece_rows, rows.start));
         for piece_cols in Cuts::at_most(cols.len(), 2 * SIDE, PIECE.1).iter() {

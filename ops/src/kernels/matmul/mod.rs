@@ -4,6 +4,7 @@
 //! read from panels ([`pack`]), made beforehand for weights or else piece by piece, unless few rows
 //! would use them. This module cuts a product for threads and caches; [`tile`] does the arithmetic.
 
+mod batch;
 mod copy;
 pub mod pack;
 #[cfg(test)]
@@ -13,6 +14,7 @@ pub mod view;
 
 use std::ops::Range;
 
+pub use self::batch::{Batch, multiply_series};
 use self::copy::copy_cycles;
 pub use self::copy::{copy, copy_part};
 pub use self::pack::Packed;
@@ -79,17 +81,23 @@ pub fn multiply(left: Matrix<'_>, right: Right<'_>, mut out: Block<'_>) -> Alloc
             out.finish_in_place();
             return Ok(());
         }
-        // Packing costs more than the arithmetic when the other operand is thin.
-        let (new_left, new_right) = (right.transposed(), left.transposed());
-        let direct = product_cycles(rows, cols, depth) + copy_cycles(&right);
-        let swapped = product_cycles(cols, rows, depth) + copy_cycles(&new_right) + rows * cols;
-        if swapped < direct && new_left.cols.run() >= depth.min(TILE_ROWS) {
+        if is_better_swapped(&left, &right) {
             let mut product = Scratch::new(rows * cols)?;
-            multiply_grid(new_left, Right::Plain(new_right), Block::new(&mut product, rows))?;
+            let swapped = Block::new(&mut product, rows);
+            multiply_grid(right.transposed(), Right::Plain(left.transposed()), swapped)?;
             return copy(Matrix::new(&product, cols, rows).transposed(), out);
         }
     }
     multiply_grid(left, right, out)
+}
+
+/// Whether to compute the transposed product: packing costs more than the arithmetic when the other
+/// operand is thin.
+fn is_better_swapped(left: &Matrix<'_>, right: &Matrix<'_>) -> bool {
+    let (rows, cols, depth) = (left.rows.len(), right.cols.len(), left.cols.len());
+    let direct = product_cycles(rows, cols, depth) + copy_cycles(right);
+    let swapped = product_cycles(cols, rows, depth) + copy_cycles(&left.transposed()) + rows * cols;
+    swapped < direct && right.rows.run() >= depth.min(TILE_ROWS)
 }
 
 /// Whether a product is a single row or column, whose terms lie side by side in both operands.
@@ -264,60 +272,4 @@ impl Pass<'_> {
         }
         Ok(())
     }
-}
-
-/// Computes a product for each row of `out`, on this thread. The left operands are `left` and those
-/// that follow it `stride` apart. The right ones lie under each other in `right`, from number `first`.
-pub fn multiply_series(
-    left: Matrix<'_>,
-    stride: usize,
-    right: &Packed,
-    first: usize,
-    mut out: Block<'_>,
-) {
-    let (right, all_rows, all_depth) = (right.panels(), left.rows.len(), left.cols.len());
-    let (mut starts, mut offsets, cols) =
-        (Offsets::default(), Offsets::default(), padded(right.cols));
-    for rows in Cuts::at_most(all_rows, TILE_ROWS, MANY_ROWS).iter() {
-        starts.set(&left.rows, rows.clone());
-        let heights = &Heights::new(rows.len());
-        for depth in Cuts::at_most(all_depth, 1, 2 * DEPTH_BLOCK).iter() {
-            offsets.set(&left.cols, depth.clone());
-            let (resume, complete) = (depth.start > 0, depth.end == all_depth);
-            for index in 0..out.rows() {
-                let left = &left.values[index * stride..];
-                let band = Band {
-                    left,
-                    rows: &starts,
-                    heights,
-                    depth: &offsets,
-                    resume,
-                    complete,
-                    next_left: None,
-                };
-                let mut out =
-                    Block::new(&mut out.row(index)[rows.start * cols..rows.end * cols], cols);
-                band.multiply(right, (first + index) * all_depth + depth.start, 0, &mut out);
-            }
-        }
-    }
-}
-
-/// Computes `out.rows() / rows` products of the same shape, one under the other. `operands` gives
-/// the factors of each.
-pub fn multiply_batch<'a>(
-    rows: usize,
-    depth: usize,
-    operands: &(dyn Fn(usize) -> (Matrix<'a>, Matrix<'a>) + Sync),
-    mut out: Block<'_>,
-) -> Allocated {
-    let cols = out.cols();
-    let cycles = product_cycles(out.rows(), cols, depth);
-    out.for_rows(Cuts::for_work(out.rows(), rows, cycles), |band, mut out| {
-        for start in (0..band.len()).step_by(rows) {
-            let (left, right) = operands((band.start + start) / rows);
-            multiply(left, Right::Plain(right), out.part(start..start + rows, 0..cols))?;
-        }
-        Ok(())
-    })
 }

@@ -60,6 +60,26 @@ fn every_route_gives_the_same_bits() {
 }
 
 #[test]
+fn a_batch_gives_the_bits_of_its_products() {
+    on_each_instruction_set(|| {
+        for (rows, cols, depth) in [(9, 9, 64), (24, 21, 40), (1, 50, 7), (2, 90, 60), (60, 5, 3)] {
+            let (a, b) = (noise(3 * rows * depth, 1), noise(3 * depth * cols, 2));
+            let left = Matrix::new(&a, rows, depth);
+            for right in [Matrix::new(&b, depth, cols), Matrix::new(&b, cols, depth).transposed()] {
+                let offsets = &|index| (index * rows * depth, (2 - index) * depth * cols);
+                let [mut together, mut alone] = [(); 2].map(|()| vec![f32::NAN; 3 * rows * cols]);
+                Batch { left, right, offsets }.multiply(Block::new(&mut together, cols)).unwrap();
+                for (index, out) in alone.chunks_mut(rows * cols).enumerate() {
+                    let right = Right::Plain(right.shifted(offsets(index).1));
+                    multiply(left.shifted(offsets(index).0), right, Block::new(out, cols)).unwrap();
+                }
+                assert_eq!(together, alone, "{rows} × {cols} × {depth}");
+            }
+        }
+    });
+}
+
+#[test]
 fn finishing_touches_only_the_block() {
     on_each_instruction_set(|| {
         for shape @ (rows, cols, depth) in [(9, 21, 500), (16, 100, 30), (7, 1, 70)] {
