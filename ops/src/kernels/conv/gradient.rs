@@ -1,10 +1,10 @@
 //! The gradients of a convolution. That of its input is also the transposed convolution.
 
 use super::patches::Patches;
-use super::{Convolution, Filter};
+use super::{Convolution, Filter, ROWS_FOR_LARGE_FILTER};
 use crate::kernels::block::{Block, Finish};
 use crate::kernels::cuts::Cuts;
-use crate::kernels::layout::Order;
+use crate::kernels::layout::{Order, for_chunks};
 use crate::kernels::matmul::{Axis, Matrix, Packed, Right, copy, multiply};
 use crate::kernels::rows::update_rows;
 use crate::kernels::scratch::{Allocated, Scratch, count};
@@ -105,6 +105,16 @@ impl Convolution {
         )
     }
 
+    /// The same convolution with an image for each output line, if those share no input pixels.
+    fn by_line(&self) -> Option<Self> {
+        let [deep, down, across] = self.window.0;
+        let line = Span { input: down.stride, output: 1, ..down };
+        let tiled = down.pad == 0 && down.input == down.output * down.stride;
+        (deep == Span::UNIT && down.output > 1 && tiled && line.reach() <= line.input).then(|| {
+            Self { batch: self.batch * down.output, window: Window([deep, line, across]), ..*self }
+        })
+    }
+
     /// Computes the gradient of each patch, and adds it to the pixels that the patch came from.
     fn scatter_patches(&self, gradient: &[f32], filters: &[Packed], out: &mut [f32]) -> Allocated {
         let (channels, outputs) = (self.groups * self.inputs, self.groups * self.outputs);
@@ -118,6 +128,18 @@ impl Convolution {
         };
         if self.window.is_pointwise() {
             return group_patches(gradient, Block::new(out, channels));
+        }
+        if let Some(lines) = self.by_line() {
+            let each = lines.input(Order::ChannelsLast).each();
+            let least = ROWS_FOR_LARGE_FILTER.div_ceil(stops.max(1));
+            return for_chunks(Block::new(out, each), 1, (each, least), &|part, mut out| {
+                let gradient = &gradient[part.start * stops * outputs..];
+                Self { batch: part.len(), ..lines }.scatter_patches(
+                    gradient,
+                    filters,
+                    out.contiguous(),
+                )
+            });
         }
 
         let together = self.groups == 1 && self.inputs < simd::lanes();
