@@ -33,6 +33,8 @@ pub fn remap(
     let (line_in, line_out) = (cols.input * pixel, cols.positions.len() * pixel);
     // Enlarging a plane gives runs that are not worth a call each.
     let one_by_one = pixel == 1 && line_out < SHORT_RUN * runs.len();
+    let doubles =
+        pixel == 1 && cols.positions.iter().copied().eq((0..2 * line_in).map(|col| Some(col / 2)));
     let cuts = Cuts::for_work(out.len() / line_out, 1, out.len() / 2);
     Block::new(out, line_out).for_rows(cuts, |lines, mut out| {
         let mut last: Option<(usize, &[f32])> = None;
@@ -46,8 +48,11 @@ pub fn remap(
             if let Some((_, same)) = last.filter(|last| last.0 == source) {
                 out.copy_from_slice(same);
             } else if one_by_one {
-                let values = cols.positions.iter().map(|at| at.map_or(constant, |at| input[at]));
-                out.iter_mut().zip(values).for_each(|(place, value)| *place = value);
+                if !(doubles && interleave(input, input, out)) {
+                    let values =
+                        cols.positions.iter().map(|at| at.map_or(constant, |at| input[at]));
+                    out.iter_mut().zip(values).for_each(|(place, value)| *place = value);
+                }
             } else {
                 let mut rest = &mut *out;
                 for &(start, len) in &runs {

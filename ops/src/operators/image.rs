@@ -318,6 +318,9 @@ mod tests {
         let resize = || case("ResizeNearest").input(f32s([1, 1, 1, 3], 1..=3));
         resize().arg("width_scale", 1.5).gives([f32s([1, 1, 1, 4], [1, 1, 2, 3])]);
         resize().input(f32s([2], [2.0, 0.7])).gives([f32s([1, 1, 2, 2], [1, 2, 1, 2])]);
+        let doubled = f32s([1, 1, 1, 22], (0..22).map(|col| col / 2));
+        let wide = case("ResizeNearest").input(f32s([1, 1, 1, 11], 0..11));
+        wide.arg("width_scale", 2.0).gives([doubled]);
         resize().arg("height_scale", 0.0).fails("must be positive");
         resize().arg("height_scale", 1e30).fails("beyond the limit");
     }
