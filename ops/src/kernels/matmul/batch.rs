@@ -23,8 +23,9 @@ pub fn multiply_series(
     mut out: Block<'_>,
 ) {
     let (right, all_rows, all_depth) = (right.panels(), left.rows.len(), left.cols.len());
-    let (mut starts, mut offsets, cols) =
-        (Offsets::default(), Offsets::default(), padded(right.cols));
+    let mut starts = Offsets::default();
+    let mut offsets = Offsets::default();
+    let cols = padded(right.cols);
     for rows in Cuts::at_most(all_rows, TILE_ROWS, MANY_ROWS).iter() {
         starts.set(&left.rows, rows.clone());
         let heights = &Heights::new(rows.len());

@@ -47,7 +47,6 @@ pub fn copy_part(source: &Matrix<'_>, rows: Range<usize>, cols: Range<usize>, ta
     if rows.is_empty() || cols.is_empty() {
         return;
     }
-    // Taken out of a tuple, the tables would be copied whole in some builds.
     let mut row_offsets = Offsets::default();
     let mut col_offsets = Offsets::default();
     for piece_rows in Cuts::at_most(rows.len(), SIDE, PIECE.0).iter() {

@@ -55,7 +55,8 @@ impl Axis {
     }
 }
 
-/// Part of an [`Axis`], written out.
+/// Part of an [`Axis`], written out. Make each in a `let` of its own: some builds copy the whole
+/// table to take it out of a tuple.
 #[derive(Default)]
 pub struct Offsets {
     values: SmallVec<[usize; INLINE]>,
